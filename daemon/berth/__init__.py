@@ -1,0 +1,1 @@
+"""Berth: a Kubernetes scheduler that gives a pod its node and its exact place there."""
