@@ -1,0 +1,155 @@
+"""A pod's exact place on its node, and the annotations that are its only record."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from berth.model.cpuset import CpuSet, format_cpuset, parse_cpuset
+from berth.model.documents import read_json
+from berth.model.resources import WrittenAmounts, format_amount, parse_amounts
+from berth.model.values import Amounts, Invalid, Labels, Value, Wire
+
+DEVICE_ALLOCATED = "scheduling.koordinator.sh/device-allocated"
+RESOURCE_STATUS = "scheduling.koordinator.sh/resource-status"
+RESOURCE_SPEC = "scheduling.koordinator.sh/resource-spec"
+
+
+class VirtualFunction(Value, frozen=True, omit_defaults=True):
+    minor: int = 0
+    bus_id: str = msgspec.field(default="", name="busID")
+
+
+class Share(Value, frozen=True):
+    """What a pod holds of one device."""
+
+    type: str
+    minor: int
+    resources: Amounts
+    id: str = ""
+    vfs: tuple[VirtualFunction, ...] = ()
+    template: str = ""
+
+
+class ZoneShare(Value, frozen=True):
+    """What a pod holds of one NUMA node."""
+
+    zone: int
+    resources: Amounts
+
+
+class Allocation(Value, frozen=True):
+    devices: tuple[Share, ...] = ()
+    cpus: CpuSet = 0
+    zones: tuple[ZoneShare, ...] = ()
+    #: The pod's `preferredCPUExclusivePolicy`, if it has a cpuset.
+    exclusive: str = ""
+
+    def annotations(self) -> dict[str, str | None]:
+        """Both records, with None for one that must be absent, whatever the pod's author wrote there."""
+        return {
+            DEVICE_ALLOCATED: _write_devices(self.devices) if self.devices else None,
+            RESOURCE_STATUS: _write_status(self.cpus, self.zones) if self.cpus or self.zones else None,
+        }
+
+
+NOTHING = Allocation()
+
+
+def read_allocation(annotations: Labels) -> Allocation:
+    """Of a bound pod. Every readable item counts, whatever stands beside it."""
+    devices, status = annotations.get(DEVICE_ALLOCATED), annotations.get(RESOURCE_STATUS)
+    if not devices and not status:
+        return NOTHING
+    cpus, zones = _read_status(status) if status else (0, ())
+    exclusive = _read_exclusive(annotations.get(RESOURCE_SPEC, "{}")) if cpus else ""
+    return Allocation(tuple(_read_devices(devices)) if devices else (), cpus, zones, exclusive)
+
+
+class _Extension(Wire, omit_defaults=True):
+    vfs: tuple[VirtualFunction | None, ...] | None = None
+    gpu_shared_resource_template: str | None = None
+
+
+class _Entry(Wire):
+    minor: int = 0
+    id: str | None = None
+    resources: WrittenAmounts | None = None
+    extension: _Extension | None = None
+
+
+class _Zone(Wire):
+    node: int = 0
+    resources: WrittenAmounts | None = None
+
+
+def _write_devices(shares: tuple[Share, ...]) -> str:
+    entries: dict[str, list[dict[str, Any]]] = {}
+    for share in shares:
+        entry: dict[str, Any] = {"minor": share.minor, "id": share.id, "resources": _written(share.resources)}
+        if not share.id:
+            del entry["id"]
+        if share.vfs or share.template:
+            entry["extension"] = _Extension(share.vfs or None, share.template or None)
+        entries.setdefault(share.type, []).append(entry)
+    return msgspec.json.encode(entries).decode()
+
+
+def _write_status(cpus: CpuSet, zones: tuple[ZoneShare, ...]) -> str:
+    status = {
+        "cpuset": format_cpuset(cpus),
+        "numaNodeResources": [_Zone(share.zone, _written(share.resources)) for share in zones],
+    }
+    return msgspec.json.encode({key: value for key, value in status.items() if value}).decode()
+
+
+@lru_cache(maxsize=1024)
+def _written(amounts: Amounts) -> WrittenAmounts:
+    return {name: format_amount(name, amount) for name, amount in sorted(amounts.items())}
+
+
+def _read_devices(text: str) -> Iterator[Share]:
+    for kind, entries in _fields(text).items():
+        for raw in _items(entries):
+            with contextlib.suppress(Invalid, msgspec.DecodeError):
+                entry = msgspec.convert(raw, _Entry)
+                extension = entry.extension or _Extension()
+                vfs = tuple(vf for vf in extension.vfs or () if vf)
+                amounts = _amounts(tuple((entry.resources or {}).items()))
+                yield Share(
+                    kind, entry.minor, amounts, entry.id or "", vfs, extension.gpu_shared_resource_template or ""
+                )
+
+
+def _read_status(text: str) -> tuple[CpuSet, tuple[ZoneShare, ...]]:
+    fields, cpus, zones = _fields(text), 0, []
+    with contextlib.suppress(Invalid):
+        cpus = parse_cpuset(str(fields.get("cpuset", "")))
+    for raw in _items(fields.get("numaNodeResources")):
+        with contextlib.suppress(Invalid, msgspec.DecodeError):
+            zone = msgspec.convert(raw, _Zone)
+            zones.append(ZoneShare(zone.node, _amounts(tuple((zone.resources or {}).items()))))
+    return cpus, tuple(zones)
+
+
+def _read_exclusive(text: str) -> str:
+    policy = _fields(text).get("preferredCPUExclusivePolicy")
+    return str(policy) if policy in ("PCPULevel", "NUMANodeLevel") else ""
+
+
+@lru_cache(maxsize=1024)
+def _amounts(written: tuple[tuple[str, str | float], ...]) -> Amounts:
+    return parse_amounts(dict(written))
+
+
+def _fields(text: str) -> dict[str, Any]:
+    try:
+        return read_json(text, dict[str, Any])
+    except Invalid:
+        return {}
+
+
+def _items(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -1,0 +1,178 @@
+"""A node's GPUs, NICs and FPGAs: what its Device object lists, and what pods hold of them."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+import msgspec
+
+from berth.model import limits
+from berth.model.allocation import Share, VirtualFunction
+from berth.model.kinds import Kind, Metadata, RawJson
+from berth.model.resources import WrittenAmounts, parse_amounts, total
+from berth.model.values import EMPTY, Amounts, Frozen, Invalid, Labels, Value, Wire
+
+PARTITIONS = "scheduling.koordinator.sh/gpu-partitions"
+
+
+class Position(Value, frozen=True, rename={"socket": "socketID", "numa": "nodeID", "switch": "pcieID"}):
+    socket: int = 0
+    #: -1 for a device that belongs to no NUMA node.
+    numa: int = 0
+    switch: str = ""
+
+
+class VfGroup(Value, frozen=True):
+    labels: Labels
+    vfs: tuple[VirtualFunction, ...]
+
+
+class Device(Value, frozen=True):
+    """One device and its use. It carries no id, so that like devices in a like state are equal."""
+
+    type: str
+    minor: int
+    healthy: bool = True
+    capacity: Amounts = EMPTY
+    labels: Labels = EMPTY
+    position: Position | None = None
+    vf_groups: tuple[VfGroup, ...] = ()
+    used: Amounts = EMPTY
+    used_vfs: frozenset[str] = frozenset()
+    #: Whether any pod holds a share, however small.
+    in_use: bool = False
+
+    def free(self, resource: str) -> int:
+        """Below zero if the device has shrunk or failed under its pods."""
+        return (self.capacity.get(resource, 0) if self.healthy else 0) - self.used.get(resource, 0)
+
+    def has_room(self, amounts: Amounts) -> bool:
+        return self.healthy and all(amount <= self.free(name) for name, amount in amounts.items())
+
+
+class NodeDevices(Value, frozen=True):
+    """All devices of one node, by type and then minor, with the Device object's labels and partition table."""
+
+    devices: tuple[Device, ...] = ()
+    labels: Labels = EMPTY
+    partitions: str = ""
+
+    def of_type(self, kind: str) -> tuple[Device, ...]:
+        return tuple(device for device in self.devices if device.type == kind)
+
+    def find(self, kind: str, minor: int) -> Device | None:
+        return next((device for device in self.devices if device.minor == minor and device.type == kind), None)
+
+    def holding(self, shares: Iterable[Share]) -> "NodeDevices":
+        """These devices once `shares` are in use as well."""
+        held: dict[tuple[str, int], list[Share]] = {}
+        for share in shares:
+            held.setdefault((share.type, share.minor), []).append(share)
+        if not held:
+            return self
+        devices = (
+            _holding(device, mine) if (mine := held.get((device.type, device.minor))) else device
+            for device in self.devices
+        )
+        return NodeDevices(tuple(devices), self.labels, self.partitions)
+
+    def objection(self, shares: tuple[Share, ...]) -> str | None:
+        """Why `shares` cannot be given out, if they cannot."""
+        seen: set[tuple[str, int]] = set()
+        taken = {bus for device in self.devices for bus in device.used_vfs}
+        for share in shares:
+            device, name = self.find(share.type, share.minor), f"{share.type} {share.minor}"
+            if device is None:
+                return f"{name} does not exist"
+            if (share.type, share.minor) in seen:
+                return f"{name} is named twice"
+            if not device.healthy:
+                return f"{name} is unhealthy"
+            if not device.has_room(share.resources) or any(amount < 0 for amount in share.resources.values()):
+                return f"{name} has too little free"
+            for vf in share.vfs:
+                if vf.bus_id in taken or not any(vf in group.vfs for group in device.vf_groups):
+                    return f"{name} has no free virtual function {vf.bus_id}"
+                taken.add(vf.bus_id)
+            seen.add((share.type, share.minor))
+        return None
+
+
+def _holding(device: Device, shares: list[Share]) -> Device:
+    return msgspec.structs.replace(
+        device,
+        used=Frozen(total([device.used, *(share.resources for share in shares)])),
+        used_vfs=device.used_vfs.union(vf.bus_id for share in shares for vf in share.vfs),
+        in_use=True,
+    )
+
+
+class Inventory(Value, frozen=True):
+    """A Device object."""
+
+    idle: NodeDevices = NodeDevices()
+    #: UUIDs and PCI addresses, in the order of `idle.devices`.
+    ids: tuple[str, ...] = ()
+
+    def id_of(self, kind: str, minor: int) -> str:
+        listed = zip(self.idle.devices, self.ids, strict=True)
+        return next((name for device, name in listed if device.minor == minor and device.type == kind), "")
+
+
+class _VfGroup(Wire):
+    labels: dict[str, str] | None = None
+    vfs: tuple[VirtualFunction, ...] | None = None
+
+
+class _Entry(Wire):
+    type: str = ""
+    minor: int | None = None
+    id: str = ""
+    health: bool = False
+    resources: WrittenAmounts | None = None
+    labels: dict[str, str] | None = None
+    topology: Position | None = None
+    vf_groups: list[_VfGroup] | None = None
+
+
+class _Spec(Wire):
+    devices: list[_Entry | None] | None = None
+
+
+class _Device(Wire):
+    metadata: Metadata
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+
+_decode = msgspec.json.Decoder(_Device).decode
+
+
+def parse_inventory(raw: RawJson) -> Inventory:
+    try:
+        wire = _decode(raw)
+    except msgspec.DecodeError:  # the node has devices, but none can be trusted
+        return Inventory()
+    listed = {(each.type, each.minor): each for each in wire.spec.devices or () if each and each.minor is not None}
+    entries = [listed[key] for key in sorted(listed)[: limits.DEVICES_A_NODE]]
+    ids = tuple(entry.id for entry in entries)
+    for entry in entries:
+        entry.id = ""
+    labels: Mapping[str, str] = Frozen(wire.metadata.labels or {})
+    partitions = (wire.metadata.annotations or {}).get(PARTITIONS, "")
+    return Inventory(_shared_devices(msgspec.json.encode(entries), labels, partitions), ids)
+
+
+@lru_cache(maxsize=256)
+def _shared_devices(encoded: bytes, labels: Labels, partitions: str) -> NodeDevices:
+    return NodeDevices(tuple(map(_device, msgspec.json.decode(encoded, type=list[_Entry]))), labels, partitions)
+
+
+def _device(entry: _Entry) -> Device:
+    try:
+        healthy, capacity = entry.health, parse_amounts(entry.resources or {})
+    except Invalid:
+        healthy, capacity = False, EMPTY
+    groups = tuple(VfGroup(Frozen(group.labels or {}), group.vfs or ()) for group in entry.vf_groups or ())
+    return Device(entry.type, entry.minor or 0, healthy, capacity, Frozen(entry.labels or {}), entry.topology, groups)
+
+
+DEVICES = Kind("Device", "scheduling.koordinator.sh/v1alpha1", "devices", parse_inventory, custom=True)
