@@ -1,0 +1,106 @@
+"""Where a plugin that aligns pods to NUMA nodes meets the plugins whose resources live on them.
+
+Neither knows the other. Their wants take one of two roles, and both then ask the same `Alignment`.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from berth.engine.nodes import Facet
+from berth.engine.verdict import Reason
+from berth.model.state import NodeState
+from berth.model.values import Value
+
+Zones = frozenset[int]
+
+
+class HintSource(Value, frozen=True):
+    """A want for things that sit on particular NUMA nodes. `seen` is what its facet shows of a node."""
+
+    @property
+    def facet(self) -> Facet:
+        raise NotImplementedError
+
+    @property
+    def weight(self) -> int:
+        """How many times its hint score counts: once for each type of thing wanted."""
+        raise NotImplementedError
+
+    def zones(self, seen: Any) -> Zones | None:
+        """The NUMA nodes that hold such things, or None if it has no say on this node."""
+        raise NotImplementedError
+
+    def trial(self, seen: Any, within: Zones) -> Hashable | Reason:
+        """Why the want cannot be met within these NUMA nodes, or else a token that is equal for equally good picks."""
+        raise NotImplementedError
+
+
+#: A source, with what it sees of one node.
+Offer = tuple[HintSource, Any]
+
+
+class Aligner(Value, frozen=True):
+    """A want that settles which NUMA nodes the pod gets."""
+
+    @property
+    def facet(self) -> Facet:
+        """It shows None of a node on which the pod is under no NUMA policy."""
+        raise NotImplementedError
+
+    def affinity(self, seen: Any, offers: Sequence[Offer]) -> Zones | Reason | None:
+        """The NUMA nodes that everything must come from, why there are none, or None for no limit."""
+        raise NotImplementedError
+
+
+class Scene(Value, frozen=True):
+    """What the aligner and each source see of one node."""
+
+    aligner: Any
+    sources: tuple[Any, ...]
+
+
+class _JointFacet(Value, frozen=True):
+    aligner: Facet
+    sources: tuple[Facet, ...]
+
+    def __call__(self, state: NodeState) -> Scene | None:
+        seen = self.aligner(state)
+        return None if seen is None else Scene(seen, tuple(facet(state) for facet in self.sources))
+
+
+class _Governs(Value, frozen=True):
+    aligner: Facet
+
+    def __call__(self, state: NodeState) -> bool:
+        return self.aligner(state) is not None
+
+
+class Alignment(Value, frozen=True):
+    aligner: Aligner
+    sources: tuple[HintSource, ...]
+
+    @classmethod
+    def of(cls, wants: Iterable[object]) -> "Alignment | None":
+        aligner, sources = None, []
+        for want in wants:
+            if isinstance(want, Aligner):
+                aligner = want
+            elif isinstance(want, HintSource):
+                sources.append(want)
+        return cls(aligner, tuple(sources)) if aligner else None
+
+    @property
+    def governs(self) -> Facet:
+        """A measure: whether the pod is under a NUMA policy on the node. Most clusters have no such node."""
+        return _Governs(self.aligner.facet)
+
+    @property
+    def facet(self) -> Facet:
+        """It shows a Scene of each governed node, and None of the others."""
+        return _JointFacet(self.aligner.facet, tuple(source.facet for source in self.sources))
+
+    def offers(self, scene: Scene) -> tuple[Offer, ...]:
+        return tuple(zip(self.sources, scene.sources, strict=True))
+
+    def affinity(self, scene: Scene | None) -> Zones | Reason | None:
+        return None if scene is None else self.aligner.affinity(scene.aligner, self.offers(scene))

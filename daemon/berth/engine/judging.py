@@ -1,0 +1,100 @@
+"""Shares the answer to a costly question among all nodes that look alike to it."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.engine.pacing import Pacer
+from berth.engine.verdict import Mask, Reason, Rejections, Scores, Verdict
+from berth.model.state import NodeState
+
+#: Given what a facet shows of a node: its score if the pod fits there, or why it does not.
+Question = Callable[[Any], float | Reason]
+
+ANSWERS_KEPT = 2_000_000
+QUESTIONS_KEPT = 4096
+_UNASKED, _FITS = 0, 1
+
+
+class _Answers:
+    """To one question, by class."""
+
+    __slots__ = ("codes", "reasons", "scores")
+
+    def __init__(self) -> None:
+        self.codes: NDArray[np.int32] = np.zeros(0, np.int32)
+        self.scores: Scores = np.zeros(0)
+        self.reasons: dict[Reason, int] = {}
+
+    def make_room(self, classes: int) -> None:
+        if classes > len(self.codes):
+            more = max(classes - len(self.codes), len(self.codes) // 2, 8)
+            self.codes = np.concatenate([self.codes, np.zeros(more, np.int32)])
+            self.scores = np.concatenate([self.scores, np.zeros(more)])
+
+    def record(self, number: int, answer: float | Reason) -> None:
+        if isinstance(answer, Reason):
+            self.codes[number] = self.reasons.setdefault(answer, _FITS + 1 + len(self.reasons))
+        else:
+            self.scores[number], self.codes[number] = answer, _FITS
+
+
+class Judgement:
+    """The answers for every node of a view. Read it within the attempt that asked."""
+
+    __slots__ = ("_answers", "_classes", "_codes")
+
+    def __init__(self, answers: _Answers, classes: NDArray[np.intp], codes: NDArray[np.int32]) -> None:
+        self._answers, self._classes, self._codes = answers, classes, codes
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self._codes <= _FITS, self._rejections)
+
+    @property
+    def scores(self) -> Scores:
+        """0 where the pod does not fit."""
+        return self._answers.scores.take(self._classes)
+
+    def _rejections(self) -> Rejections:
+        present = np.bincount(self._codes, minlength=_FITS + 1 + len(self._answers.reasons))
+        return [(reason, self._codes == code) for reason, code in self._answers.reasons.items() if present[code]]
+
+
+class Classes:
+    """Numbers the distinct values of one facet. As a measure, it gives a node's number."""
+
+    def __init__(self, facet: Callable[[NodeState], Hashable]) -> None:
+        self._facet = facet
+        self._numbers: dict[Hashable, int] = {}
+        self.values: list[Any] = []
+        self._answers: dict[Question, _Answers] = {}
+
+    def __call__(self, state: NodeState) -> int:
+        seen = self._facet(state)
+        number = self._numbers.setdefault(seen, len(self.values))
+        if number == len(self.values):
+            self.values.append(seen)
+        return number
+
+    async def judge(self, classes: NDArray[np.intp], question: Question, among: Mask | None) -> Judgement:
+        answers = self._answers_to(question)
+        codes = answers.codes.take(classes)
+        if not codes.all():
+            unasked = codes == _UNASKED
+            pacer = Pacer()
+            for number in set(classes[unasked if among is None else unasked & among].tolist()):
+                answers.record(number, question(self.values[number]))
+                await pacer.breathe()
+            codes = answers.codes.take(classes)
+        return Judgement(answers, classes, codes if among is None else codes * among)
+
+    def _answers_to(self, question: Question) -> _Answers:
+        answers = self._answers.pop(question) if question in self._answers else _Answers()
+        self._answers[question] = answers
+        answers.make_room(len(self.values))
+        while len(self._answers) > min(QUESTIONS_KEPT, 1 + ANSWERS_KEPT // (len(self.values) + 1)):
+            del self._answers[next(iter(self._answers))]
+        return answers

@@ -1,0 +1,17 @@
+"""Lets long work share the event loop with leases, watches and probes."""
+
+import asyncio
+from time import perf_counter
+
+TURN_SECONDS = 0.01
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._until = perf_counter() + TURN_SECONDS
+
+    async def breathe(self) -> None:
+        """Gives up the loop if this task has had it for a whole turn."""
+        if perf_counter() > self._until:
+            await asyncio.sleep(0)
+            self._until = perf_counter() + TURN_SECONDS

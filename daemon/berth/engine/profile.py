@@ -1,0 +1,51 @@
+"""The plugins that serve one scheduler name."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from berth.engine.plugin import Plugin
+from berth.model.kinds import Kind
+
+#: The configuration's extension points, and the steps of a plugin that each switches on.
+STEPS = {
+    "preEnqueue": ("pre_enqueue",),
+    "preFilter": ("pre_filter",),
+    "filter": ("filter",),
+    "postFilter": ("post_filter",),
+    "score": ("score",),
+    "reserve": ("reserve", "claimed"),
+    "permit": ("permit",),
+    "preBind": ("pre_bind",),
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Member:
+    name: str
+    plugin: Plugin[Any]
+    weight: int = 1
+
+
+def implements(plugin: type[Plugin[Any]], step: str) -> bool:
+    return getattr(plugin, step) is not getattr(Plugin, step)
+
+
+class Profile:
+    def __init__(self, name: str, points: Mapping[str, Iterable[Member]]) -> None:
+        self.name = name
+        #: By step, the plugins that have it and are switched on for it, in order.
+        self.steps = {
+            step: tuple(member for member in points.get(point, ()) if implements(type(member.plugin), step))
+            for point, steps in STEPS.items()
+            for step in steps
+        }
+        #: A plugin that takes any step needs its want, so all of them have `pre_filter` run.
+        self.members = tuple(
+            dict.fromkeys(member for step, members in self.steps.items() if step != "pre_enqueue" for member in members)
+        )
+        self.steps["link"] = tuple(member for member in self.members if implements(type(member.plugin), "link"))
+
+    @property
+    def watches(self) -> set[Kind[Any]]:
+        return {kind for members in self.steps.values() for member in members for kind in member.plugin.watches}
