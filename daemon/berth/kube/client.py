@@ -69,7 +69,10 @@ class Client:
             if self._throttle:
                 await self._throttle.take()
             try:
-                async with asyncio.timeout(REQUEST_SECONDS), await self._open(method, path, body, content_type) as reply:
+                async with (
+                    asyncio.timeout(REQUEST_SECONDS),
+                    await self._open(method, path, body, content_type) as reply,
+                ):
                     content = await reply.read()
             except _LINK_ERRORS as error:
                 raise _no_reply(error) from error

@@ -38,14 +38,14 @@ async def load_credentials(kubeconfig: Path | None, context: str | None = None) 
             raise FileNotFoundError("no such file")
         files = (found.ssl_ca_cert, found.cert_file, found.key_file)
         stamps = tuple(Path(name).stat().st_mtime_ns for name in files if name)
-        tls = _tls(*files, bool(found.verify_ssl), stamps) if found.host.startswith("https") else False
+        tls = _tls(*files, bool(found.verify_ssl), stamps) if str(found.host).startswith("https") else False
     except Exception as error:  # the loader raises whatever a malformed file provokes
         source = "the pod's service account" if in_cluster else f"the kubeconfig {file}"
         raise CredentialsError(
             f"cannot use {source}: {error}. Name a working kubeconfig with --kubeconfig or KUBECONFIG."
         ) from error
     token = found.api_key.get("BearerToken")
-    return Credentials(found.host, token.strip() if token else None, tls, found.tls_server_name, found.proxy)
+    return Credentials(str(found.host), token.strip() if token else None, tls, found.tls_server_name, found.proxy)
 
 
 @lru_cache(maxsize=4)

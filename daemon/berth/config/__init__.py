@@ -1,0 +1,1 @@
+"""KubeSchedulerConfiguration: parse, default, validate."""

@@ -1,0 +1,58 @@
+"""Reads all objects of a kind, page by page."""
+
+from collections.abc import AsyncIterator
+from urllib.parse import urlencode
+
+import msgspec
+
+from berth.kube.client import Client
+from berth.model.kinds import Kind, object_key
+from berth.model.values import Wire
+
+PAGE_OBJECTS = 500
+
+
+class _Identity(Wire):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class Header(Wire):
+    """Which object some JSON is, and which version of it."""
+
+    metadata: _Identity = msgspec.field(default_factory=_Identity)
+
+    @property
+    def key(self) -> str:
+        return object_key(self.metadata.namespace, self.metadata.name)
+
+
+class _ListMetadata(Wire):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(Wire):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+read_header = msgspec.json.Decoder(Header).decode
+_read_page = msgspec.json.Decoder(Page).decode
+
+
+def collection(kind: Kind[object], **query: object) -> str:
+    if kind.only_name:
+        query["fieldSelector"] = f"metadata.name={kind.only_name}"
+    return f"{kind.path(kind.only_namespace)}?{urlencode({key: value for key, value in query.items() if value})}"
+
+
+async def pages(client: Client, kind: Kind[object], size: int = PAGE_OBJECTS) -> AsyncIterator[Page]:
+    """One consistent snapshot. A 404 means that the kind is not installed, and a 410 that it took too long."""
+    token = ""
+    while True:
+        page = _read_page(await client.send("GET", collection(kind, limit=size, **{"continue": token})))
+        yield page
+        if not (token := page.metadata.next_page):
+            return

@@ -1,0 +1,41 @@
+"""The built-in plugins, all on by default, in the order in which they run."""
+
+from typing import Any
+
+from berth.engine.plugin import Plugin
+from berth.plugins.balance import NodeResourcesBalancedAllocation
+from berth.plugins.fit import NodeResourcesFit
+from berth.plugins.gates import SchedulingGates
+from berth.plugins.images import ImageLocality
+from berth.plugins.node_affinity import NodeAffinity
+from berth.plugins.ports import NodePorts
+from berth.plugins.supported import SupportedFeatures
+from berth.plugins.taints import NodeUnschedulable, TaintToleration
+
+_IN_ORDER: tuple[type[Plugin[Any]], ...] = (
+    SupportedFeatures,
+    SchedulingGates,
+    NodeUnschedulable,
+    TaintToleration,
+    NodeAffinity,
+    NodePorts,
+    NodeResourcesFit,
+    # VolumeRestrictions,
+    # NodeVolumeLimits,
+    # VolumeBinding,
+    # VolumeZone,
+    # PodTopologySpread,
+    # InterPodAffinity,
+    # NodeNUMAResource,
+    # DeviceShare,
+    # Coscheduling,
+    # DefaultPreemption,
+    NodeResourcesBalancedAllocation,
+    ImageLocality,
+)
+BUILT_IN = {plugin.__name__: plugin for plugin in _IN_ORDER}
+#: What the engine does itself. A configuration may name them, to no effect.
+INHERENT = ("PrioritySort", "NodeName", "DefaultBinder", "DefaultPreBind")
+#: No configuration turns these off.
+MANDATORY = ("SupportedFeatures",)
+FEATURE_GATES = ("DevicePluginAdaption",)
