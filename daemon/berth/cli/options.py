@@ -1,0 +1,130 @@
+"""What the commands for people share: options, output, and how they fail.
+
+Every command module is imported when `berth` starts, so what is heavy is imported where it is used.
+"""
+
+import contextlib
+import enum
+import io
+import json
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from berth.engine.engine import Engine
+    from berth.insight.workloads import Admission
+
+#: The exit code of a command that could not do its work. 1 is left for an answer, such as a finding.
+FAILED = 2
+
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="Text for people, or JSON for programs.")]
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The daemon's configuration file. Without it, the defaults."),
+]
+SkipUnsupported = Annotated[
+    bool, typer.Option("--skip-unsupported-plugins", help="Leave out configured plugins that Berth lacks.")
+]
+Kubeconfig = Annotated[
+    Path | None, typer.Option("--kubeconfig", metavar="FILE", help="By default KUBECONFIG, then ~/.kube/config.")
+]
+Context = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context to use.")]
+Saved = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--from",
+        metavar="FILE",
+        help="Read the cluster from saved `kubectl get -o yaml` or `-o json` output. Repeatable; - is standard input.",
+    ),
+]
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Around a command's work: a failure that the user can mend is one message on stderr and exit code 2."""
+    import structlog
+
+    from berth.engine.api import ApiError
+    from berth.insight.terminal import new_console, plain
+    from berth.kube.credentials import CredentialsError
+    from berth.model.values import Invalid
+    from berth.sandbox.errors import SandboxError
+
+    structlog.configure(
+        processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer(key_order=["event"])],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
+        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+    )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character still gets the rest
+    try:
+        yield
+    except (Invalid, ApiError, CredentialsError, SandboxError) as error:
+        message = str(error)
+        if isinstance(error, ApiError):
+            message = f"{message.rstrip('.')}. Check the kubeconfig, its context and your rights."
+        lines = message.splitlines() if isinstance(error, SandboxError) else [message]
+        console = new_console(stderr=True)
+        console.print(plain("error: ", "bold red") + plain(lines[0]), *map(plain, lines[1:]), sep="\n", soft_wrap=True)
+        raise typer.Exit(FAILED) from None
+
+
+def warn(warnings: Iterable[str]) -> None:
+    from berth.insight.terminal import new_console, plain
+
+    console = new_console(stderr=True)
+    for warning in warnings:
+        console.print(plain("warning: ", "yellow") + plain(warning), soft_wrap=True)
+
+
+def print_json(answer: Any) -> None:
+    """Anything that msgspec can encode. The output is ASCII, so no name in it can act on a terminal."""
+    import msgspec
+
+    print(json.dumps(msgspec.to_builtins(answer), indent=2), flush=True)
+
+
+def print_text(parts: Iterable["RenderableType"]) -> None:
+    from berth.insight.terminal import new_console
+
+    console = new_console()
+    for part in parts:
+        console.print(part)
+
+
+async def load_cluster(
+    engine: "Engine", saved: Sequence[Path] | None, kubeconfig: Path | None, context: str | None
+) -> "Admission":
+    """From the saved files if there are any, else from the live cluster. Returns the classes that it holds."""
+    from berth.insight import sources
+    from berth.kube.client import connect
+    from berth.model.node import NODES
+    from berth.model.values import Invalid
+
+    if not saved:
+        async with connect(kubeconfig, context=context) as client:
+            warn(await sources.load_live(engine, client))
+            return sources.Admission(await sources.live_classes(client))
+    if kubeconfig or context:
+        raise Invalid("--from reads files, while --kubeconfig and --context name a live cluster: give one or the other")
+    manifests = sources.read_manifests(saved)
+    warn(sources.load_manifests(engine, manifests))
+    if not engine.cluster.objects(NODES):
+        raise Invalid(
+            f"there is no Node in {', '.join(map(str, saved))}: save the cluster with "
+            "`kubectl get nodes,pods,devices,noderesourcetopologies -A -o json`"
+        )
+    return sources.Admission(manifests)

@@ -1,0 +1,1 @@
+"""Answers for people, from the same engine that the daemon runs."""

@@ -1,0 +1,121 @@
+"""Fills an engine from saved files or from a live cluster. Nothing here writes to a cluster."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from berth.config.files import read_configuration
+from berth.config.profiles import build_profiles
+from berth.engine.api import ApiError, Json
+from berth.engine.cluster import Cluster
+from berth.engine.engine import Engine
+from berth.insight.saved import read_manifests
+from berth.insight.workloads import Admission, describe, pods_of
+from berth.kube.client import Client
+from berth.kube.listing import pages, read_header
+from berth.model.kinds import Kind, RawJson, object_key
+from berth.model.node import NODES
+from berth.model.pod import PODS
+from berth.model.values import EMPTY, Invalid
+
+__all__ = [
+    "Admission",
+    "dry_engine",
+    "live_classes",
+    "load_live",
+    "load_manifests",
+    "parse",
+    "pods_of",
+    "read_manifests",
+]
+
+T = TypeVar("T")
+
+_CLUSTER_SCOPED = {
+    "CSIDriver", "CSINode", "Device", "Namespace", "Node", "NodeResourceTopology", "PersistentVolume", "StorageClass",
+    "VolumeAttachment",
+}  # fmt: skip
+_CLASSES = (
+    Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", msgspec.json.decode),
+    Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses", msgspec.json.decode),
+)
+_UNREADABLE = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
+
+
+def dry_engine(config: Path | None, *, features: Mapping[str, bool] = EMPTY, skip_unsupported: bool = False) -> Engine:
+    """An empty engine with this configuration file, and with no way to an API server."""
+    cluster = Cluster(features=features, folder=config.parent if config else None)
+    try:
+        setup = build_profiles(read_configuration(config), cluster, skip_unsupported=skip_unsupported)
+    except Invalid as error:
+        raise Invalid(f"{config}: {error}") from None
+    return Engine(cluster, setup.profiles)
+
+
+def parse(kind: Kind[T], manifest: Json) -> T:
+    """Raises Invalid, naming the object and the field."""
+    try:
+        return kind.parse(msgspec.json.encode(manifest))
+    except _UNREADABLE as error:
+        raise Invalid(f"{describe(manifest)} cannot be read: {error}") from None
+
+
+def load_manifests(engine: Engine, manifests: Sequence[Json]) -> list[str]:
+    """Applies the objects of the kinds that the engine watches, and returns warnings. Workloads are not expanded."""
+    kinds: dict[str, list[Kind[Any]]] = {}
+    for kind in engine.watches():
+        kinds.setdefault(kind.name, []).append(kind)
+    admission, warnings = Admission(manifests), []
+    for manifest in manifests:
+        metadata = manifest["metadata"]
+        name = metadata.get("name") or metadata["generateName"].rstrip("-")
+        namespace = "" if manifest["kind"] in _CLUSTER_SCOPED else str(metadata.get("namespace") or "default")
+        for kind in kinds.get(manifest["kind"], ()):
+            if _covers(kind, str(manifest.get("apiVersion") or kind.api_version), namespace, name):
+                whole = manifest | {"metadata": metadata | {"name": name, "namespace": namespace}}
+                try:
+                    parsed = parse(kind, admission.admit(whole) if kind is PODS else whole)
+                except Invalid as error:
+                    warnings.append(f"{error}; it is left out")
+                else:
+                    engine.apply(kind, object_key(namespace, name), parsed)
+    return warnings + admission.warnings
+
+
+async def load_live(engine: Engine, client: Client) -> list[str]:
+    """Lists every kind that the engine watches, and returns warnings. Only pods and nodes must be readable."""
+    warnings: list[str] = []
+    # Pods go last: they change fastest, and one that is read late is at least judged against objects that exist.
+    for kind in sorted(engine.watches(), key=lambda kind: (kind is PODS, kind is not NODES, kind.name)):
+        for raw in await _list(client, kind, warnings):
+            key = read_header(raw).key
+            try:
+                parsed = kind.parse(raw)
+            except _UNREADABLE as error:
+                warnings.append(f"{kind.name} {key} cannot be read: {error}; it is left out")
+            else:
+                engine.apply(kind, key, parsed)
+    return warnings
+
+
+async def live_classes(client: Client) -> list[Json]:
+    """For `Admission`, which itself warns of a class that it needs and that could not be listed."""
+    return [kind.parse(raw) | {"kind": kind.name} for kind in _CLASSES for raw in await _list(client, kind, [])]
+
+
+async def _list(client: Client, kind: Kind[Any], warnings: list[str]) -> Iterable[RawJson]:
+    try:
+        return [raw async for page in pages(client, kind) for raw in page.items or ()]
+    except ApiError as error:
+        if kind in (PODS, NODES) or error.status not in (403, 404):
+            raise
+        if error.status == 403:
+            warnings.append(f"you may not list {kind.resource}, so this answer takes no {kind.name} into account")
+        return ()
+
+
+def _covers(kind: Kind[Any], api_version: str, namespace: str, name: str) -> bool:
+    same_group = api_version.rpartition("/")[0] == kind.api_version.rpartition("/")[0]
+    return same_group and kind.only_namespace in ("", namespace) and kind.only_name in ("", name)

@@ -1,0 +1,119 @@
+"""The pods that a manifest stands for, as controllers and the API server would make them."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from berth.engine.api import Json
+from berth.model.values import Invalid, quoted
+
+#: The most pods that a Kubernetes cluster is built to hold.
+MOST_REPLICAS = 150_000
+_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+def pods_of(manifest: Json, most: int = MOST_REPLICAS) -> list[Json]:
+    """A Pod itself, or up to `most` replicas of each pod template in a workload of any kind. Others have none.
+
+    Replicas share their parts with the manifest and each other, so copy one before changing it.
+    """
+    metadata = manifest["metadata"]
+    name = metadata.get("name") or metadata["generateName"].rstrip("-")
+    if manifest["kind"] == "Pod":
+        return [manifest | {"metadata": metadata | {"name": name}}]
+    pods: list[Json] = []
+    for template, replicas in _templates(manifest):
+        if type(replicas) is not int or not 0 <= replicas <= MOST_REPLICAS:
+            raise Invalid(f"{describe(manifest)} has {quoted(replicas)} replicas: give 0 to {MOST_REPLICAS}")
+        own = {key: section(template, "metadata").get(key) for key in ("labels", "annotations")}
+        scope = {"namespace": metadata["namespace"]} if metadata.get("namespace") else {}
+        for number in range(len(pods), len(pods) + min(replicas, most)):
+            identity = {"name": f"{name}-{number}", **scope, **own}
+            pods.append({"apiVersion": "v1", "kind": "Pod", "metadata": identity, "spec": template["spec"]})
+    return pods
+
+
+def _templates(holder: Any, depth: int = 8) -> Iterator[tuple[Json, Any]]:
+    """Found by shape, so that training jobs and other custom kinds need no table."""
+    if isinstance(holder, list):
+        holder = dict(enumerate(holder))
+    if not isinstance(holder, dict) or not depth:
+        return
+    for key, value in holder.items():
+        if str(key).lower().endswith("template") and "containers" in section(value, "spec"):
+            counts = [holder[field] for field in ("replicas", "parallelism") if holder.get(field) is not None]
+            if type(limit := holder.get("completions")) is int and counts and type(counts[0]) is int:
+                counts[0] = min(counts[0], limit)
+            yield value, counts[0] if counts else 1
+        elif key not in ("metadata", "status"):
+            yield from _templates(value, depth - 1)
+
+
+class Admission:
+    """Fills in what the API server would, from the PriorityClasses and RuntimeClasses among some manifests."""
+
+    def __init__(self, manifests: Iterable[Json]) -> None:
+        self._classes = {
+            (each["kind"], each["metadata"].get("name")): each
+            for each in manifests
+            if each["kind"] in ("PriorityClass", "RuntimeClass")
+        }
+        defaults = (name for (_, name), each in self._classes.items() if each.get("globalDefault"))
+        self._default_priority = next(defaults, "")
+        self._missing: dict[str, None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        """One for each class that an admitted pod names and that is not at hand."""
+        return list(self._missing)
+
+    def admit(self, pod: Json) -> Json:
+        """A pod that was saved from a server has been through this already."""
+        if pod["metadata"].get("resourceVersion") or not section(pod, "spec"):
+            return pod
+        spec = dict(pod["spec"])
+        if spec.get("priority") is None:
+            spec |= self._priority(str(spec.get("priorityClassName") or self._default_priority))
+        if spec.get("runtimeClassName"):
+            spec |= self._runtime(str(spec["runtimeClassName"]), spec)
+        if spec.get("hostNetwork"):
+            spec = copy.deepcopy(spec)
+            for container in _listed(spec, "containers") + _listed(spec, "initContainers"):
+                for port in _listed(container, "ports"):
+                    port.setdefault("hostPort", port.get("containerPort", 0))
+        return pod | {"spec": spec}
+
+    def _priority(self, name: str) -> Json:
+        if found := self._classes.get(("PriorityClass", name)):
+            return {"priority": found.get("value"), "preemptionPolicy": found.get("preemptionPolicy")}
+        if name and name not in _SYSTEM_PRIORITIES:
+            self._missing[f"the PriorityClass {quoted(name)} is not at hand, so its pods count as priority 0"] = None
+        return {"priority": _SYSTEM_PRIORITIES.get(name, 0)}
+
+    def _runtime(self, name: str, spec: Json) -> Json:
+        found = self._classes.get(("RuntimeClass", name))
+        if not found:
+            self._missing[f"the RuntimeClass {quoted(name)} is not at hand, so its overhead is left out"] = None
+            return {}
+        scheduling = section(found, "scheduling")
+        return {
+            "overhead": section(found, "overhead").get("podFixed"),
+            "nodeSelector": section(spec, "nodeSelector") | section(scheduling, "nodeSelector"),
+            "tolerations": _listed(spec, "tolerations") + _listed(scheduling, "tolerations"),
+        }
+
+
+def describe(manifest: Json) -> str:
+    metadata = manifest["metadata"]
+    return f"{manifest['kind']} {quoted(metadata.get('name') or metadata.get('generateName'), 253)}"
+
+
+def section(holder: Any, key: str) -> Json:
+    """A mapping inside an object that nobody has validated; empty if something else stands there."""
+    value = holder.get(key) if isinstance(holder, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _listed(holder: Json, key: str) -> list[Json]:
+    value = holder.get(key)
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
