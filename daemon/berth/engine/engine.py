@@ -130,17 +130,14 @@ class Engine:
         if isinstance(decision, Failure):
             if decision.cues is not None and not (attempt.screening and attempt.screening.held_up):
                 self._nominate(pod, attempt.preemption)
-            self.queue.fail(pod.uid, decision)
-            return decision
+            return self._reject(attempt, decision)
         promised = self.ledger.nominees.get(pod.uid)
         try:
             claim = self.ledger.reserve(pod, decision.node.name, decision.proposal)
         except Conflict as conflict:
             if self.ledger.state(decision.node.name) is not decision.node:
                 self.queue.retry(pod.uid, "NodeChange")
-            failure = Failure(f"the place proposed on {decision.node.name} was refused: {conflict}")
-            self.queue.fail(pod.uid, failure)
-            return failure
+            return self._reject(attempt, Failure(f"the place proposed on {decision.node.name} was refused: {conflict}"))
         self.cluster.wake(Change.POD_PLACED)
         if promised and (promised.node_name, promised.allocation) != (claim.pod.node_name, claim.pod.allocation):
             self.cluster.wake(Change.POD_LEFT)
@@ -150,6 +147,15 @@ class Engine:
             if claim.live:
                 self.cluster.undo(claim, attempt.failure(stop))
         return claim
+
+    def _reject(self, attempt: Attempt, failure: Failure) -> Failure:
+        self.queue.fail(attempt.pod.uid, failure)
+        for member in attempt.profile.steps["rejected"]:
+            try:
+                member.plugin.rejected(attempt.pod, failure)
+            except Exception:
+                log.exception("a plugin failed", plugin=member.name, pod=attempt.pod.key)
+        return failure
 
     def _nominate(self, pod: Pod, preemption: Preemption | None) -> None:
         """Holds room for the pod, or stops holding it."""

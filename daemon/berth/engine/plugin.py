@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
-from berth.engine.claim import Claim, Proposal
+from berth.engine.claim import Claim, Failure, Proposal
 from berth.engine.cluster import Change, Cluster
 from berth.engine.nodes import Nodes
 from berth.engine.verdict import Mask, Scores, Verdict
@@ -46,8 +46,8 @@ class Plugin(Generic[Want]):
     """Override the steps that you need. Each runs once a pod, never once a node, in the order below.
 
     Raising `Unschedulable` or `Invalid` leaves the pod waiting with that message. Any other exception fails this one
-    attempt in the plugin's name. Up to and including `reserve`, a step must change nothing: `berth explain` and
-    preemption run them too.
+    attempt in the plugin's name. Up to and including `reserve`, every step but `rejected` must change nothing:
+    `berth explain` and preemption run them too.
     """
 
     #: The shape of its `pluginConfig` args.
@@ -81,6 +81,9 @@ class Plugin(Generic[Want]):
     async def post_filter(self, want: Want, attempt: "Attempt") -> Preemption | None:
         """Runs when no node fits. The first Preemption wins, and `Unschedulable` stops the later plugins."""
         return None
+
+    def rejected(self, pod: Pod, failure: Failure) -> None:
+        """A real attempt has ended without a claim, for whatever reason, and the pod is back in the queue."""
 
     async def score(self, want: Want, nodes: Nodes, feasible: Mask) -> Scores | None:
         """0 to 100 for each feasible node, and any finite figure for the others. None if all are alike."""

@@ -12,7 +12,7 @@ STEPS = {
     "preEnqueue": ("pre_enqueue",),
     "preFilter": ("pre_filter",),
     "filter": ("filter",),
-    "postFilter": ("post_filter",),
+    "postFilter": ("post_filter", "rejected"),
     "score": ("score",),
     "reserve": ("reserve", "claimed"),
     "permit": ("permit",),

@@ -4,13 +4,23 @@ from typing import Any
 
 from berth.engine.plugin import Plugin
 from berth.plugins.balance import NodeResourcesBalancedAllocation
+from berth.plugins.devices.plugin import DeviceShare
 from berth.plugins.fit import NodeResourcesFit
+from berth.plugins.gangs.plugin import Coscheduling
 from berth.plugins.gates import SchedulingGates
 from berth.plugins.images import ImageLocality
 from berth.plugins.node_affinity import NodeAffinity
+from berth.plugins.numa.plugin import NodeNUMAResource
+from berth.plugins.peers.affinity import InterPodAffinity
+from berth.plugins.peers.spread import PodTopologySpread
 from berth.plugins.ports import NodePorts
+from berth.plugins.preemption.plugin import DefaultPreemption
 from berth.plugins.supported import SupportedFeatures
 from berth.plugins.taints import NodeUnschedulable, TaintToleration
+from berth.plugins.volumes.binding import VolumeBinding
+from berth.plugins.volumes.limits import NodeVolumeLimits
+from berth.plugins.volumes.restrictions import VolumeRestrictions
+from berth.plugins.volumes.zone import VolumeZone
 
 _IN_ORDER: tuple[type[Plugin[Any]], ...] = (
     SupportedFeatures,
@@ -20,16 +30,16 @@ _IN_ORDER: tuple[type[Plugin[Any]], ...] = (
     NodeAffinity,
     NodePorts,
     NodeResourcesFit,
-    # VolumeRestrictions,
-    # NodeVolumeLimits,
-    # VolumeBinding,
-    # VolumeZone,
-    # PodTopologySpread,
-    # InterPodAffinity,
-    # NodeNUMAResource,
-    # DeviceShare,
-    # Coscheduling,
-    # DefaultPreemption,
+    VolumeRestrictions,
+    NodeVolumeLimits,
+    VolumeBinding,
+    VolumeZone,
+    PodTopologySpread,
+    InterPodAffinity,
+    NodeNUMAResource,
+    DeviceShare,
+    Coscheduling,
+    DefaultPreemption,
     NodeResourcesBalancedAllocation,
     ImageLocality,
 )

@@ -1,0 +1,5 @@
+from berth.engine.plugin import Plugin
+
+
+class VolumeRestrictions(Plugin[None]):
+    pass

@@ -1,0 +1,5 @@
+from berth.engine.plugin import Plugin
+
+
+class VolumeZone(Plugin[None]):
+    pass
