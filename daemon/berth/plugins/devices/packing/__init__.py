@@ -1,0 +1,1 @@
+"""LeastFragmentation: places each pod where it strands the least GPU for the pods likely to follow."""
