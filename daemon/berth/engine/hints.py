@@ -3,7 +3,7 @@
 Neither knows the other. Their wants take one of two roles, and both then ask the same `Alignment`.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from berth.engine.nodes import Facet
@@ -12,6 +12,14 @@ from berth.model.state import NodeState
 from berth.model.values import Value
 
 Zones = frozenset[int]
+
+
+class Quota(Value, frozen=True):
+    """A set of NUMA nodes cannot do unless what its members offer adds up to what is needed."""
+
+    needed: int
+    #: By NUMA node. Too high a figure costs time, and too low a figure loses sets.
+    offered: Mapping[int, int]
 
 
 class HintSource(Value, frozen=True):
@@ -33,6 +41,14 @@ class HintSource(Value, frozen=True):
     def trial(self, seen: Any, within: Zones) -> Hashable | Reason:
         """Why the want cannot be met within these NUMA nodes, or else a token that is equal for equally good picks."""
         raise NotImplementedError
+
+    def quotas(self, seen: Any) -> Iterable[Quota]:
+        """What every set that passes `trial` meets. On a machine with many NUMA nodes, it spares most trials."""
+        return ()
+
+    def anchors(self, seen: Any) -> Zones:
+        """The NUMA nodes without which no set gets the same token as the set of all. It too only spares trials."""
+        return frozenset()
 
 
 #: A source, with what it sees of one node.
