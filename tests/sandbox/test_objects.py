@@ -37,6 +37,7 @@ async def test_the_crds_store_what_the_builders_make(cluster):
 
 
 async def test_the_crds_keep_fields_that_berth_does_not_read(cluster):
+    cluster.audited = False  # one of the extras lands among a card's resources, and is no quantity
     for manifest in map(with_extras, custom_objects()):
         assert body(await cluster.apply(manifest)) == body(manifest)
 
