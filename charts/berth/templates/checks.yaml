@@ -1,0 +1,25 @@
+{{- /* Values that are each valid, but not together. This file renders nothing. */}}
+{{- $config := include "berth.config" . | fromYaml }}
+
+{{- if and (gt (int .Values.replicas) 1) (not $config.leaderElection.leaderElect) }}
+  {{- fail "Without leader election, two replicas would give the same card out twice. Set config.leaderElection.leaderElect=true, or replicas=1." }}
+{{- end }}
+
+{{- if eq $config.leaderElection.resourceName "kube-scheduler" }}
+  {{- fail "config.leaderElection.resourceName is kube-scheduler, which would lock the default scheduler out. Give Berth a Lease of its own, such as berth." }}
+{{- end }}
+
+{{- if ($config.clientConnection).kubeconfig }}
+  {{- fail "config.clientConnection.kubeconfig names a file that the pod does not have. Remove it: Berth uses its ServiceAccount." }}
+{{- end }}
+
+{{- range regexFindAll `"[\w.-]+\.py:` (toJson $config.profiles) -1 }}
+  {{- $file := trimAll `":` . }}
+  {{- if not (hasKey $.Values.files $file) }}
+    {{- fail (printf "config.profiles names %s, which is not among files. Add it: --set-file 'files.%s=path/to/%s'." $file (replace "." `\.` $file) $file) }}
+  {{- end }}
+{{- end }}
+
+{{- if and .Values.monitoring.alerts.enabled (not .Values.monitoring.serviceMonitor.enabled) }}
+  {{- fail "The alerts read the job that the ServiceMonitor scrapes. Set monitoring.serviceMonitor.enabled=true too." }}
+{{- end }}
