@@ -46,34 +46,21 @@ class Daemon(Process):
         super().__init__(command, folder / "berth.log", {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})})
 
     def configure(self, *, args=None, config=None):
-        config = config or {}
-        assert not (args and "profiles" in config), "put the args into the profile's pluginConfig"
-        plugin_config = [{"name": name, "args": value} for name, value in (args or {}).items()]
-        whole = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "leaderElection": {"leaderElect": False},
-            "profiles": [{"schedulerName": "berth", "pluginConfig": plugin_config}],
-            **config,
-            "clientConnection": {"kubeconfig": str(self.kubeconfig), **config.get("clientConnection", {})},
-        }
-        draft = self.config_file.with_suffix(".draft")  # the daemon must never see half a file
-        draft.write_text(yaml.safe_dump(whole))
-        draft.replace(self.config_file)
+        write_configuration(self.config_file, self.kubeconfig, args=args, config=config)
 
     async def get(self, path):
         async with aiohttp.request("GET", self.url + path, timeout=aiohttp.ClientTimeout(total=10)) as reply:
             return reply.status, await reply.text()
 
-    async def ready(self):
+    async def ready(self, seconds=60):
         async def status():
             self.check_alive()
             try:
                 return (await self.get("/readyz"))[0]
-            except aiohttp.ClientError:
+            except (aiohttp.ClientError, TimeoutError):
                 return None
 
-        await eventually(status, equals=200, seconds=60)
+        await eventually(status, equals=200, seconds=seconds)
 
     async def samples(self):
         _, text = await self.get("/metrics")
@@ -98,3 +85,22 @@ class Daemon(Process):
     def check_alive(self):
         if self.exit_code is not None:
             pytest.fail(f"the daemon exited with {self.exit_code}:\n{self.log()[-3000:]}")
+
+
+def write_configuration(file, kubeconfig, *, args=None, config=None):
+    """kube-scheduler reads it too."""
+    config = config or {}
+    assert not (args and "profiles" in config), "put the args into the profile's pluginConfig"
+    plugin_config = [{"name": name, "args": value} for name, value in (args or {}).items()]
+    whole = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "leaderElection": {"leaderElect": False},
+        "profiles": [{"schedulerName": "berth", "pluginConfig": plugin_config}],
+        **config,
+        "clientConnection": {"kubeconfig": str(kubeconfig), **config.get("clientConnection", {})},
+    }
+    draft = file.with_suffix(".draft")  # the daemon must never see half a file
+    draft.write_text(yaml.safe_dump(whole))
+    draft.replace(file)
+    return file

@@ -28,6 +28,7 @@ class ControlPlane:
     """Made by `control_plane`. `kubeconfig` and `client` act as the cluster's administrator."""
 
     url: str
+    etcd_url: str
     folder: Path
     certificate: Path
     kubeconfig: Path
@@ -96,7 +97,7 @@ async def control_plane(*, crds: bool = True, apiserver_flags: Sequence[str] = (
         await _until(certified, "write its certificate", [etcd, apiserver])
         kubeconfig = write_kubeconfig(folder / "kubeconfig", url, token, certificate)
         client = await stack.enter_async_context(connect(kubeconfig))
-        plane = ControlPlane(url, folder, certificate, kubeconfig, client, Objects(client), etcd, apiserver)
+        plane = ControlPlane(url, etcd_url, folder, certificate, kubeconfig, client, Objects(client), etcd, apiserver)
         await plane.until_ready()
         if crds:
             await plane.install_crds()
