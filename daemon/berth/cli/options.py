@@ -105,8 +105,20 @@ def print_text(parts: Iterable["RenderableType"]) -> None:
         console.print(part)
 
 
+def print_answer(output: Format, answer: Any, drawing: Iterable["RenderableType"]) -> None:
+    if output is Format.JSON:
+        print_json(answer)
+    else:
+        print_text(drawing)
+
+
 async def load_cluster(
-    engine: "Engine", saved: Sequence[Path] | None, kubeconfig: Path | None, context: str | None
+    engine: "Engine",
+    saved: Sequence[Path] | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    *,
+    with_classes: bool = True,
 ) -> "Admission":
     """From the saved files if there are any, else from the live cluster. Returns the classes that it holds."""
     from berth.insight import sources
@@ -117,7 +129,7 @@ async def load_cluster(
     if not saved:
         async with connect(kubeconfig, context=context) as client:
             warn(await sources.load_live(engine, client))
-            return sources.Admission(await sources.live_classes(client))
+            return sources.Admission(await sources.live_classes(client) if with_classes else ())
     if kubeconfig or context:
         raise Invalid("--from reads files, while --kubeconfig and --context name a live cluster: give one or the other")
     manifests = sources.read_manifests(saved)

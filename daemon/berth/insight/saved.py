@@ -86,7 +86,7 @@ def _yaml_documents(text: str) -> Iterator[Any]:
             continue
         elif isinstance(event, yaml.CollectionEndEvent):
             start, items, before = opened.pop()
-            value = _mapping(items, start.start_mark.line) if isinstance(start, yaml.MappingStartEvent) else items
+            value = _mapping(items, start.start_mark) if isinstance(start, yaml.MappingStartEvent) else items
             anchor = start.anchor
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
@@ -106,14 +106,14 @@ def _yaml_documents(text: str) -> Iterator[Any]:
             yield value
 
 
-def _mapping(items: list[Any], line: int) -> Json:
+def _mapping(items: list[Any], start: Any) -> Json:
     keys = list(map(str, items[::2]))
     mapping = dict(zip(keys, items[1::2], strict=True))
     if len(mapping) < len(keys):
         seen: set[str] = set()
         repeated = next(key for key in keys if key in seen or seen.add(key))  # type: ignore[func-returns-value]
         raise Invalid(
-            f"the mapping at line {line + 1} repeats the key {quoted(repeated)}: "
+            f"the mapping at line {start.line + 1} repeats the key {quoted(repeated)}: "
             "keep one, or if two files were joined put a line `---` between them"
         )
     merged = mapping.pop("<<", [])

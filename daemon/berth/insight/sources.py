@@ -22,6 +22,7 @@ from berth.model.values import EMPTY, Invalid
 
 __all__ = [
     "Admission",
+    "bare_engine",
     "dry_engine",
     "live_classes",
     "load_live",
@@ -54,6 +55,11 @@ def dry_engine(config: Path | None, *, features: Mapping[str, bool] = EMPTY, ski
     return Engine(cluster, setup.profiles)
 
 
+def bare_engine() -> Engine:
+    """An empty engine with no plugins. It takes pods, nodes, Devices and topologies, and places nothing."""
+    return Engine(Cluster(), ())
+
+
 def parse(kind: Kind[T], manifest: Json) -> T:
     """Raises Invalid, naming the object and the field."""
     try:
@@ -62,8 +68,11 @@ def parse(kind: Kind[T], manifest: Json) -> T:
         raise Invalid(f"{describe(manifest)} cannot be read: {error}") from None
 
 
-def load_manifests(engine: Engine, manifests: Sequence[Json]) -> list[str]:
-    """Applies the objects of the kinds that the engine watches, and returns warnings. Workloads are not expanded."""
+def load_manifests(engine: Engine, manifests: Sequence[Json], *, replace: bool = True) -> list[str]:
+    """Applies the objects of the kinds that the engine watches, and returns warnings. Workloads are not expanded.
+
+    Without `replace`, an object that the engine has is kept: a claim's manifest does not say that it is bound.
+    """
     kinds: dict[str, list[Kind[Any]]] = {}
     for kind in engine.watches():
         kinds.setdefault(kind.name, []).append(kind)
@@ -73,7 +82,9 @@ def load_manifests(engine: Engine, manifests: Sequence[Json]) -> list[str]:
         name = metadata.get("name") or metadata["generateName"].rstrip("-")
         namespace = "" if manifest["kind"] in _CLUSTER_SCOPED else str(metadata.get("namespace") or "default")
         for kind in kinds.get(manifest["kind"], ()):
-            if _covers(kind, str(manifest.get("apiVersion") or kind.api_version), namespace, name):
+            if not replace and object_key(namespace, name) in engine.cluster.objects(kind):
+                warnings.append(f"{describe(manifest)} exists already, and is taken as it is in the cluster")
+            elif _covers(kind, str(manifest.get("apiVersion") or kind.api_version), namespace, name):
                 whole = manifest | {"metadata": metadata | {"name": name, "namespace": namespace}}
                 try:
                     parsed = parse(kind, admission.admit(whole) if kind is PODS else whole)

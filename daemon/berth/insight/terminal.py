@@ -1,6 +1,9 @@
 """Puts text that users wrote on a terminal, as text."""
 
-from rich.console import Console
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
 #: For output that goes to a file or a pipe.
@@ -21,6 +24,33 @@ def plain(text: object, style: str = "") -> Text:
     if not written.isprintable():
         written = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in written)
     return Text(written, style, overflow="fold")
+
+
+@dataclass(frozen=True, slots=True)
+class Hanging:
+    """A head, then items that wrap whole into the columns beside it. It costs a fraction of a one-row table."""
+
+    head: Text
+    items: Sequence[Text] = ()
+    gap: str = " "
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        # Beside a very wide head there is no room to hang anything.
+        indent = self.head.cell_len if self.head.cell_len < options.max_width * 3 // 4 else 4
+        line, gap = self.head.copy(), ""
+        for item in self.items:
+            if line.cell_len > indent and line.cell_len + len(gap) + item.cell_len > options.max_width:
+                yield line
+                line, gap = Text(" " * indent, overflow="fold"), ""
+            line.append(gap).append_text(item)
+            gap = self.gap
+        line.rstrip()
+        yield line
+
+
+def paragraph(head: str | Text, *parts: Text) -> Hanging:
+    """Wraps between words."""
+    return Hanging(Text.assemble(head), [word for part in parts for word in part.split(" ") if word])
 
 
 def counted(number: int, noun: str) -> str:

@@ -53,14 +53,17 @@ class Admission:
     """Fills in what the API server would, from the PriorityClasses and RuntimeClasses among some manifests."""
 
     def __init__(self, manifests: Iterable[Json]) -> None:
-        self._classes = {
-            (each["kind"], each["metadata"].get("name")): each
-            for each in manifests
-            if each["kind"] in ("PriorityClass", "RuntimeClass")
-        }
-        defaults = (name for (_, name), each in self._classes.items() if each.get("globalDefault"))
-        self._default_priority = next(defaults, "")
+        self._classes: dict[tuple[str, str], Json] = {}
+        self._default_priority = ""
         self._missing: dict[str, None] = {}
+        self.learn(manifests)
+
+    def learn(self, manifests: Iterable[Json]) -> None:
+        for each in manifests:
+            if each["kind"] in ("PriorityClass", "RuntimeClass"):
+                self._classes[each["kind"], each["metadata"].get("name")] = each
+                if each.get("globalDefault"):
+                    self._default_priority = each["metadata"].get("name")
 
     @property
     def warnings(self) -> list[str]:

@@ -1,0 +1,51 @@
+"""Amounts and allocations in the words that people use."""
+
+from berth.model.allocation import Allocation
+from berth.model.cpuset import format_cpuset
+from berth.model.resources import CPU, FPGA, GPU_CORE, GPU_MEMORY, GPU_RATIO, RDMA
+from berth.model.values import Amounts
+
+_PERCENTAGES = {GPU_CORE: "% compute", GPU_RATIO: "% memory", RDMA: "%", FPGA: "%"}
+
+
+def amount(resource: str, figure: float) -> str:
+    """Rounded for reading: 30% of a 16Gi card is 4.8Gi, where its exact quantity has ten digits."""
+    if resource == CPU:
+        return decimal(figure / 1000, 3)
+    if resource.endswith(("memory", "storage")) or resource.startswith("hugepages-"):
+        for suffix, bits in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
+            if figure >= 1 << bits:
+                return decimal(figure / (1 << bits), 1) + suffix
+    return decimal(figure)
+
+
+def decimal(figure: float, places: int = 2) -> str:
+    return f"{figure:,.{places}f}".rstrip("0").rstrip(".")
+
+
+def amounts(resources: Amounts) -> str:
+    """Such as "50% compute, 8Gi". A card's memory is given once, in bytes if those are known."""
+    parts = []
+    for name, figure in sorted(resources.items()):
+        if name == GPU_MEMORY:
+            parts.append(amount(name, figure))
+        elif name not in _PERCENTAGES:
+            parts.append(f"{name} {amount(name, figure)}")
+        elif name != GPU_RATIO or GPU_MEMORY not in resources:
+            parts.append(f"{figure}{_PERCENTAGES[name]}")
+    return ", ".join(parts)
+
+
+def grants(allocation: Allocation) -> list[str]:
+    """One phrase for each device, for the CPUs, and for each NUMA node."""
+    phrases = []
+    for share in allocation.devices:
+        parts = [amounts(share.resources), *(f"VF {vf.bus_id}" for vf in share.vfs), share.template]
+        phrases.append(f"{share.type} {share.minor} ({', '.join(filter(None, parts))})")
+    if allocation.cpus:
+        phrases.append(f"CPUs {format_cpuset(allocation.cpus)}")
+    return phrases + [f"NUMA node {zone.zone} ({amounts(zone.resources)})" for zone in allocation.zones]
+
+
+def short(pod_key: str) -> str:
+    return pod_key.removeprefix("default/")
