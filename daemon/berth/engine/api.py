@@ -15,6 +15,8 @@ class ApiError(Exception):
         self.message = message
         #: The write may have landed, or may land yet.
         self.uncertain = after_uncertain or status == NO_REPLY or status >= 500
+        #: The same request, or one on fresher data, may well succeed a moment later.
+        self.passing = status in (NO_REPLY, 401, 408, 409, 429) or status >= 500
 
 
 class Api(Protocol):

@@ -3,7 +3,7 @@
 import asyncio
 import enum
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -21,6 +21,7 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Service")
+Observer = Callable[[Kind[Any], Any, Any], None]
 
 
 class Change(enum.Enum):
@@ -63,9 +64,11 @@ class Cluster:
         self.ledger = Ledger()
         self.queue = Queue(time.monotonic)
         self.services: dict[type[Service], Service] = {}
+        #: For the daemon, which runs each new service.
+        self.on_service: Callable[[Service], None] = lambda service: None
         self._api = api
         self._objects: dict[Kind[Any], dict[str, Any]] = {}
-        self._observers: dict[Kind[Any], list[Service]] = {}
+        self._observers: dict[Kind[Any], list[Observer]] = {}
 
     @property
     def api(self) -> Api:
@@ -82,10 +85,15 @@ class Cluster:
         if kind not in self.services:
             service = self.services[kind] = kind(self)
             for watched in service.watches:
-                self._observers.setdefault(watched, []).append(service)
+                self.observe(watched, service.observe)
                 for each in list(self.objects(watched).values()):
-                    _tell(service, watched, None, each)
+                    _tell(service.observe, watched, None, each)
+            self.on_service(service)
         return cast(S, self.services[kind])
+
+    def observe(self, kind: Kind[Any], observer: Observer) -> None:
+        """For the daemon. A plugin observes through a Service."""
+        self._observers.setdefault(kind, []).append(observer)
 
     def signal(self, cue: Hashable, after: float = 0) -> None:
         """Retries, with no backoff, the pods rejected by a Reason with this cue. Use a few constant cues."""
@@ -99,11 +107,15 @@ class Cluster:
         for pod in pods:
             self.queue.retry(pod.uid, "ForceActivate", first=first)
 
-    def release(self, claim: Claim, why: str, wakes_on: Iterable[Hashable] = ()) -> bool:
-        """Frees a claim at once and lets its pod wait, unless its Binding has already left."""
+    def release(self, claim: Claim, why: str, wakes_on: Iterable[Hashable] = (), *, unseen: bool = False) -> bool:
+        """Frees a claim at once and lets its pod wait, unless its Binding has already left.
+
+        `unseen` promises that no other pod was tried while the claim stood, so that its end wakes nobody.
+        """
         held = claim.stage is Stage.HELD
         if held:
-            self.undo(claim, Failure(why, frozenset((*wakes_on, Change.NODE_ADDED))))
+            with self.queue.muted(unseen):
+                self.undo(claim, Failure(why, frozenset((*wakes_on, Change.NODE_ADDED))))
         return held
 
     def undo(self, claim: Claim, failure: Failure) -> None:
@@ -127,12 +139,12 @@ class Cluster:
         return old
 
     def announce(self, kind: Kind[T], old: T | None, new: T | None) -> None:
-        for service in self._observers.get(kind, ()):
-            _tell(service, kind, old, new)
+        for observer in self._observers.get(kind, ()):
+            _tell(observer, kind, old, new)
 
 
-def _tell(service: Service, kind: Kind[T], old: T | None, new: T | None) -> None:
+def _tell(observer: Observer, kind: Kind[T], old: T | None, new: T | None) -> None:
     try:
-        service.observe(kind, old, new)
+        observer(kind, old, new)
     except Exception:
-        log.exception("a plugin's service failed on a change", service=type(service).__name__, kind=kind.name)
+        log.exception("a plugin's service failed on a change", service=observer.__qualname__, kind=kind.name)

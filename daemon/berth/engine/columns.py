@@ -1,6 +1,6 @@
 """Arrays with an entry for each node, brought up to date only where nodes have changed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,14 +42,21 @@ class Column:
         self.version = -1
         self.last_used = 0
 
-    def fill(self, rows: Iterable[int], measure: Callable[[Any], Any], items: Sequence[Any], version: int) -> None:
+    def fill(
+        self,
+        rows: Iterable[int],
+        measure: Callable[[Any], Any],
+        items: Sequence[Any],
+        version: int,
+        only: Container[int] | None = None,
+    ) -> None:
         size = len(items)
         if size != len(self._values):
             self._adopt(np.resize(self._values, size))
         values = self._values
         for row in rows:
             if row < size:
-                values[row] = measure(items[row])
+                values[row] = measure(items[row]) if only is None or row in only else 0
         self.version = version
 
     def _adopt(self, values: NDArray[Any]) -> None:

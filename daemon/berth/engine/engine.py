@@ -10,8 +10,8 @@ import structlog
 from berth.engine.attempt import Attempt, Placement, Stopped
 from berth.engine.claim import Claim, Failure, Stage
 from berth.engine.cluster import Change, Cluster
-from berth.engine.ledger import Conflict
 from berth.engine.nodes import Nodes
+from berth.engine.pacing import Pacer
 from berth.engine.plugin import Preemption
 from berth.engine.profile import Profile
 from berth.engine.queue import Entry
@@ -93,6 +93,13 @@ class Engine:
         self._nodes.update(self.ledger.take_changes())
         return self._nodes
 
+    async def warm_up(self) -> None:
+        """Works out each node's totals in small steps, so that no one attempt has to do it for a whole cluster."""
+        pacer = Pacer()
+        for state in self.ledger.states():
+            _ = state.requested, state.devices
+            await pacer.breathe()
+
     def gate(self, pod: Pod) -> str | None:
         """Why the pod is not to be tried yet."""
         for member in self.profiles[pod.spec.scheduler_name].steps["pre_enqueue"]:
@@ -134,7 +141,7 @@ class Engine:
         promised = self.ledger.nominees.get(pod.uid)
         try:
             claim = self.ledger.reserve(pod, decision.node.name, decision.proposal)
-        except Conflict as conflict:
+        except Exception as conflict:  # a Conflict, or a proposal that makes no sense
             if self.ledger.state(decision.node.name) is not decision.node:
                 self.queue.retry(pod.uid, "NodeChange")
             return self._reject(attempt, Failure(f"the place proposed on {decision.node.name} was refused: {conflict}"))
@@ -152,7 +159,7 @@ class Engine:
         self.queue.fail(attempt.pod.uid, failure)
         for member in attempt.profile.steps["rejected"]:
             try:
-                member.plugin.rejected(attempt.pod, failure)
+                member.plugin.rejected(attempt, failure)
             except Exception:
                 log.exception("a plugin failed", plugin=member.name, pod=attempt.pod.key)
         return failure

@@ -1,6 +1,6 @@
 """The read-only view of the nodes that plugins filter and score."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -79,9 +79,9 @@ class Nodes:
         self,
         measure: Callable[[NodeState], Any],
         dtype: DTypeLike = np.float64,
-        only: Callable[[], Iterable[int]] | None = None,
+        only: Callable[[], Collection[int]] | None = None,
     ) -> NDArray[Any]:
-        """`measure` of every node. `only` may list the rows outside which it is 0, to spare the first look."""
+        """`measure` of every node. `only` may give the set of rows outside which it is 0, to spare them a look."""
         return self._column(measure, dtype, self.states, self._changes, only)
 
     def node_column(self, measure: Callable[[Node], Any], dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -146,7 +146,7 @@ class Nodes:
         dtype: DTypeLike,
         items: Sequence[Any],
         journal: Journal,
-        only: Callable[[], Iterable[int]] | None,
+        only: Callable[[], Collection[int]] | None,
     ) -> NDArray[Any]:
         column = self._columns.get(measure)
         if column is None:
@@ -157,7 +157,7 @@ class Nodes:
                 self._columns = dict(recent)
             self._columns[measure] = column
         elif column.version != journal.version:
-            column.fill(journal.since(column.version, len(items)), measure, items, journal.version)
+            column.fill(journal.since(column.version, len(items)), measure, items, journal.version, only and only())
         column.last_used = self._changes.version
         return column.readable
 
@@ -174,8 +174,11 @@ class Nodes:
                 if self._rows.get(old.name) == row:
                     del self._rows[old.name]
                 self._rows[state.name], self._by_name = row, None
-        for index in self._indexes.values():
-            index.replace(row, old.pods, state.pods)
+        for keys, index in list(self._indexes.items()):
+            try:
+                index.replace(row, old.pods, state.pods)
+            except Exception:  # it fails again when it is next asked for, and then in its plugin's name
+                del self._indexes[keys]
 
     def _drop_last(self) -> NodeState:
         last = self.states[-1]

@@ -7,11 +7,11 @@ TURN_SECONDS = 0.01
 
 
 class Pacer:
-    def __init__(self) -> None:
-        self._until = perf_counter() + TURN_SECONDS
+    def __init__(self, seconds: float = TURN_SECONDS) -> None:
+        self._seconds, self._until = seconds, perf_counter() + seconds
 
     async def breathe(self) -> None:
         """Gives up the loop if this task has had it for a whole turn."""
         if perf_counter() > self._until:
             await asyncio.sleep(0)
-            self._until = perf_counter() + TURN_SECONDS
+            self._until = perf_counter() + self._seconds

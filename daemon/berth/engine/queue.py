@@ -1,5 +1,6 @@
 """The pods that wait for a place, and when each is worth trying again."""
 
+import contextlib
 import enum
 import heapq
 import itertools
@@ -56,8 +57,8 @@ class Queue:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.initial_backoff, self.max_backoff = 1.0, 10.0
-        #: Called when a pod enters a place in which it waits, with the cause.
-        self.on_move: Callable[[Place, str], None] = lambda place, cause: None
+        #: Each is called when a pod enters a place in which it waits, with the cause.
+        self.on_move: list[Callable[[Place, str], None]] = []
         self.counts: Counter[Place] = Counter()
         self._clock = clock
         self._entries: dict[str, Entry] = {}
@@ -68,6 +69,7 @@ class Queue:
         self._waiting: dict[Hashable, dict[str, Entry]] = {}
         self._cued: dict[Hashable, int] = {}
         self._failed_retries = 0
+        self._muted = False
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries.values())
@@ -136,6 +138,8 @@ class Queue:
         self._park(entry, Place.GATED, "PreEnqueue")
 
     def wake(self, cue: Hashable, cause: str) -> None:
+        if self._muted:
+            return
         self._cued[cue] = next(self._numbers)
         if waiting := self._waiting.get(cue):
             for entry in list(waiting.values()):
@@ -143,6 +147,15 @@ class Queue:
                     self._activate(entry, cause)
                 else:
                     self._back_off(entry, cause)
+
+    @contextlib.contextmanager
+    def muted(self, muted: bool) -> Iterator[None]:
+        """Cues given meanwhile wake nobody."""
+        before, self._muted = self._muted, muted
+        try:
+            yield
+        finally:
+            self._muted = before
 
     def retry(self, uid: str, cause: str, *, first: bool = False) -> None:
         """Makes a pod ready now, and with `first` puts it ahead of all others."""
@@ -181,8 +194,8 @@ class Queue:
         self.counts[entry.place] -= 1
         self.counts[place] += 1
         entry.place, entry.ticket = place, next(self._numbers)
-        if cause:
-            self.on_move(place, cause)
+        for listener in self.on_move if cause else ():
+            listener(place, cause)
 
     def _run_timers(self) -> None:
         while (head := self._head(self._timers)) and head[0] <= self._clock():

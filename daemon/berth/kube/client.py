@@ -15,15 +15,21 @@ from yarl import URL
 from berth.engine.api import NO_REPLY, ApiError, Json
 from berth.kube.credentials import Credentials, CredentialsError, load_credentials
 from berth.kube.throttle import Throttle
+from berth.model.documents import at_any_depth
 
 log = structlog.get_logger()
 
 JSON = "application/json"
+MERGE_PATCH, STRATEGIC_PATCH = "application/merge-patch+json", "application/strategic-merge-patch+json"
 REQUEST_SECONDS = 30.0
 CREDENTIALS_SECONDS = 60.0
 RETRIES = 10
 _LINK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
-_as_json = msgspec.json.Decoder(Json).decode
+_as_json = at_any_depth(msgspec.json.Decoder(Json).decode)
+
+
+class Silence(ApiError):
+    """Nothing came before the deadline."""
 
 
 class Client:
@@ -40,6 +46,14 @@ class Client:
         self._reload_at = time.monotonic() + CREDENTIALS_SECONDS
         #: Called just before each write leaves; it stops the write by raising.
         self.write_guard: Callable[[], None] = lambda: None
+        #: Called with the message of each 403.
+        self.on_denied: Callable[[str], None] = lambda message: None
+
+    def aside(self) -> "Client":
+        """The same server with no throttle and no guard, for the Lease. No request ever waits for a connection."""
+        client = Client(self._session, self._credentials, self._reload, None)
+        client.on_denied = lambda message: self.on_denied(message)
+        return client
 
     @property
     def server(self) -> str:
@@ -55,7 +69,7 @@ class Client:
         return _as_json(await self.send("PUT", path, msgspec.json.encode(body)))
 
     async def patch(self, path: str, body: Json, *, strategic: bool = False) -> Json:
-        kind = "application/strategic-merge-patch+json" if strategic else "application/merge-patch+json"
+        kind = STRATEGIC_PATCH if strategic else MERGE_PATCH
         return _as_json(await self.send("PATCH", path, msgspec.json.encode(body), kind))
 
     async def delete(self, path: str, options: Json | None = None) -> Json:
@@ -87,12 +101,14 @@ class Client:
             await asyncio.sleep(pause)
 
     async def lines(self, path: str, silence: float) -> AsyncGenerator[list[bytes], None]:
-        """The whole lines of a streamed reply, in batches. It fails if no byte comes for `silence` seconds."""
+        """The whole lines of a streamed reply, in batches, the first empty. It fails after `silence` quiet seconds."""
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
                 reply = await self._open("GET", path, None, JSON)
             with contextlib.closing(reply):
                 rest = b""
+                if reply.status < 300:
+                    yield []
                 while True:
                     async with asyncio.timeout(silence):
                         if reply.status >= 300:
@@ -142,10 +158,14 @@ class Client:
             message = str(_as_json(content)["message"])
         except (msgspec.DecodeError, KeyError):
             message = content[:200].decode(errors="replace").strip()
+        if status == 403:
+            self.on_denied(message)
         return ApiError(status, message, after_uncertain=after_uncertain)
 
 
 def _no_reply(error: Exception) -> ApiError:
+    if isinstance(error, TimeoutError):
+        return Silence(NO_REPLY, "it stayed silent past the deadline")
     return ApiError(NO_REPLY, str(error) or type(error).__name__)
 
 

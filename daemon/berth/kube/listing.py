@@ -1,11 +1,12 @@
 """Reads all objects of a kind, page by page."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from urllib.parse import urlencode
 
 import msgspec
 
 from berth.kube.client import Client
+from berth.model.documents import at_any_depth
 from berth.model.kinds import Kind, object_key
 from berth.model.values import Wire
 
@@ -38,8 +39,8 @@ class Page(Wire):
     items: list[msgspec.Raw] | None = None
 
 
-read_header = msgspec.json.Decoder(Header).decode
-_read_page = msgspec.json.Decoder(Page).decode
+read_header = at_any_depth(msgspec.json.Decoder(Header).decode)
+_read_page = at_any_depth(msgspec.json.Decoder(Page).decode)
 
 
 def collection(kind: Kind[object], **query: object) -> str:
@@ -48,7 +49,7 @@ def collection(kind: Kind[object], **query: object) -> str:
     return f"{kind.path(kind.only_namespace)}?{urlencode({key: value for key, value in query.items() if value})}"
 
 
-async def pages(client: Client, kind: Kind[object], size: int = PAGE_OBJECTS) -> AsyncIterator[Page]:
+async def pages(client: Client, kind: Kind[object], size: int = PAGE_OBJECTS) -> AsyncGenerator[Page, None]:
     """One consistent snapshot. A 404 means that the kind is not installed, and a 410 that it took too long."""
     token = ""
     while True:

@@ -1,0 +1,73 @@
+"""Knows which permissions Berth lacks."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import NoReturn
+
+import structlog
+
+from berth.engine.api import ApiError
+from berth.kube.client import Client
+
+log = structlog.get_logger()
+
+REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+RECHECK_SECONDS = 2.0
+#: How the authorizer words a denial. An admission webhook or policy also answers 403, but in other words.
+_DENIAL = re.compile(
+    r'^\S+ (?:"(?P<name>[^"]*)" )?is forbidden: User ".*" cannot (?P<verb>\w+) '
+    r'resource "(?P<resource>[^"/]+)/?(?P<subresource>[^"]*)" in API group "(?P<group>[^"]*)"'
+    r'(?: in the namespace "(?P<namespace>[^"]*)")?'
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Right:
+    verb: str
+    resource: str
+    subresource: str = ""
+    group: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {'.'.join(filter(None, (self.resource, self.group)))}/{self.subresource}".rstrip("/")
+
+
+class Rights:
+    """Learns of a missing right from any request that is denied, and asks the server until it is granted."""
+
+    def __init__(self, client: Client, needed: Iterable[Right]) -> None:
+        #: Whether the `needed` rights have been asked about.
+        self.checked = False
+        #: By verb and resource, so that a denial for each of many pods counts once.
+        self.missing: dict[str, Right] = {}
+        self._client, self._needed = client, tuple(needed)
+
+    def denied(self, message: str) -> None:
+        if match := _DENIAL.match(message):
+            self._lacks(Right(**match.groupdict("")))
+
+    async def run(self) -> NoReturn:
+        await asyncio.gather(*map(self._review, self._needed))
+        self.checked = True
+        while True:
+            await asyncio.sleep(RECHECK_SECONDS)
+            for right in list(self.missing.values()):
+                await self._review(right)
+
+    async def _review(self, right: Right) -> None:
+        with contextlib.suppress(ApiError):
+            review = await self._client.create(REVIEWS, {"spec": {"resourceAttributes": asdict(right)}})
+            if not review["status"]["allowed"]:
+                self._lacks(right)
+            elif self.missing.pop(str(right), None):
+                log.info(f"permission granted: {right}")
+
+    def _lacks(self, right: Right) -> None:
+        if str(right) not in self.missing:
+            log.error(f"missing permission: cannot {right}; grant it to Berth's account")
+        self.missing[str(right)] = right

@@ -1,0 +1,1 @@
+"""The daemon: it feeds the engine from watches, and carries its decisions to the API server."""

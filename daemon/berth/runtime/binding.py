@@ -1,0 +1,87 @@
+"""Sends one claim's Binding, and finds out for certain whether it can still land."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from berth.engine.api import ApiError
+from berth.engine.claim import Claim, Failure
+from berth.kube import pods
+from berth.kube.backoff import Backoff
+from berth.kube.client import Client
+from berth.model.pod import Pod
+
+RESENDS = 6
+VERSIONS_TRIED = 8
+
+
+class Binding:
+    """A Binding names one version of its pod. Once the pod is unbound at a later version, no copy of it can land."""
+
+    def __init__(self, client: Client, claim: Claim, turn: asyncio.Semaphore, count: Callable[[str], None]) -> None:
+        self._client, self._claim, self._turn, self._count = client, claim, turn, count
+        self._notes = claim.annotations | claim.pod.allocation.annotations()
+        #: A Binding for the present version has left, and no reply has told its fate.
+        self._in_doubt = False
+
+    async def send(self, pod: Pod) -> Failure | None:
+        """Returns why the claim must be undone, once that is safe, or None if the watch is to end it."""
+        for _ in range(VERSIONS_TRIED):
+            try:
+                pod = await self._prepare(pod)
+                await self._post(pod)
+                return None
+            except ApiError as error:
+                failure, status = Failure(f"binding to {self._claim.pod.node_name} failed: {error}"), error.status
+            if not self._in_doubt and status not in (404, 409):
+                break
+            present = await self._settle(pod, failure)
+            if present is None:
+                self._count("gone")
+                return None
+            if status != 409 or present.version == pod.version or present.terminating or present.spec != pod.spec:
+                break
+            pod = present  # it was only edited
+        self._count("refused")
+        return failure
+
+    async def _prepare(self, pod: Pod) -> Pod:
+        labels = {key: value for key, value in self._claim.labels.items() if pod.labels.get(key) != value}
+        removed = [key for key, value in self._notes.items() if value is None and key in pod.annotations]
+        if not labels and not removed:
+            return pod
+        async with self._turn:
+            return await pods.edit_metadata(self._client, pod, labels, removed)
+
+    async def _post(self, pod: Pod) -> None:
+        annotations = {key: value for key, value in self._notes.items() if value is not None}
+        backoff = Backoff()
+        while self._claim.live:
+            try:
+                async with self._turn:
+                    await pods.bind(self._client, pod, self._claim.pod.node_name, annotations)
+            except ApiError as error:
+                if error.uncertain:
+                    self._in_doubt = True
+                    self._count("unknown")
+                if error.status == 409 or not error.passing or backoff.failures >= RESENDS:
+                    raise
+                await backoff.pause()
+            else:
+                self._count("bound")
+                return
+
+    async def _settle(self, pod: Pod, failure: Failure) -> Pod | None:
+        """The pod, when it is certain to stay unbound, or None if it is bound or gone."""
+        backoff = Backoff()
+        while self._claim.live:
+            with contextlib.suppress(ApiError):
+                present = await pods.read_again(self._client, pod)
+                if present is None or present.node_name:
+                    return None
+                if present.version != pod.version or not self._in_doubt:
+                    self._in_doubt = False
+                    return present
+                await pods.mark_unscheduled(self._client, present, failure, present.nominated_node)
+            await backoff.pause()
+        return None

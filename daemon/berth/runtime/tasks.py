@@ -1,0 +1,49 @@
+"""Every task has an owner, and a task that fails takes its owner with it."""
+
+import asyncio
+from collections.abc import Collection, Coroutine
+from typing import Any, NoReturn
+
+Work = Coroutine[Any, Any, Any]
+
+
+async def side_by_side(*work: Work) -> None:
+    """Runs them all until one returns or fails, then cancels the others."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel(tasks)
+    for task in done:
+        task.result()
+
+
+async def cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Tasks:
+    """Tasks that come and go. `run` fails as the first of them does, and cancels them when it ends."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+        self._failure: asyncio.Future[NoReturn] = asyncio.get_running_loop().create_future()
+
+    def spawn(self, work: Work) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    async def run(self) -> NoReturn:
+        try:
+            await self._failure
+        finally:
+            await cancel(list(self._running))
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+            self._failure.set_exception(error)

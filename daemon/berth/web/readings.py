@@ -1,0 +1,88 @@
+"""The metrics that are read off the daemon's state when Prometheus asks."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from berth.engine.engine import Engine
+from berth.engine.queue import Place
+from berth.kube.outbox import Outbox
+from berth.kube.watch import Watcher
+from berth.model.devices import Device
+from berth.model.kinds import Kind
+from berth.model.state import NodeState
+from berth.web.metrics import Metrics
+
+
+class Readings(Collector):
+    def __init__(
+        self,
+        metrics: Metrics,
+        engine: Engine,
+        outbox: Outbox,
+        watchers: Mapping[Kind[Any], Watcher],
+        unready: Callable[[], Sequence[str]],
+    ) -> None:
+        self._registry, self._engine, self._outbox = metrics.registry, engine, outbox
+        self._watchers, self._unready = watchers, unready
+        self._cards = {
+            _healthy: metrics.gauge("berth_gpu_capacity_cards", "Healthy cards."),
+            _used: metrics.gauge("berth_gpu_used_cards", "Cards given out, with shares as fractions."),
+            _unhealthy: metrics.gauge("berth_gpu_unhealthy_cards", "Cards that their Device lists as unhealthy."),
+        }
+        self._stranded = metrics.gauge("berth_gpu_stranded_cards", "Idle GPU that the usual pods could not use.")
+        self._registry.register(self)
+
+    async def render(self) -> bytes:
+        from berth.plugins.devices.packing.stranded import stranded_cards
+
+        await self._engine.warm_up()
+        async with self._engine.turn:
+            nodes = self._engine.nodes()
+            for measure, gauge in self._cards.items():
+                gauge.set(nodes.column(measure).sum())
+            self._stranded.set(await stranded_cards(self._engine.cluster, nodes))
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        pending = GaugeMetricFamily("scheduler_pending_pods", "Pods that wait, by queue.", labels=["queue"])
+        for place in (Place.ACTIVE, Place.BACKOFF, Place.UNSCHEDULABLE, Place.GATED):
+            pending.add_metric([place.value], self._engine.queue.counts[place])
+        yield pending
+        healthy = GaugeMetricFamily(
+            "berth_watch_healthy", "0 while a watch is unsynced or failing.", labels=["resource"]
+        )
+        failing = {each.kind.resource for each in self._watchers.values() if each.problem or not each.synced.is_set()}
+        for resource in sorted({kind.resource for kind in self._watchers}):
+            healthy.add_metric([resource], resource not in failing)
+        yield healthy
+        yield GaugeMetricFamily(
+            "berth_claims", "Places booked and not yet seen bound.", len(self._engine.ledger.claims)
+        )
+        yield GaugeMetricFamily("berth_ready", "1 while /readyz answers 200.", not self._unready())
+        yield GaugeMetricFamily("berth_report_backlog", "Conditions and Events to be written.", len(self._outbox))
+        yield CounterMetricFamily("berth_events_shed", "Events that were never written.", self._outbox.shed)
+
+
+def _cards(state: NodeState) -> tuple[Device, ...]:
+    return state.devices.of_type("gpu") if state.devices else ()
+
+
+def _healthy(state: NodeState) -> float:
+    return sum(card.healthy for card in _cards(state))
+
+
+def _unhealthy(state: NodeState) -> float:
+    return sum(not card.healthy for card in _cards(state))
+
+
+def _used(state: NodeState) -> float:
+    """A card is as full as its fullest resource."""
+    return sum(
+        max((card.used.get(name, 0) / amount for name, amount in card.capacity.items() if amount), default=0)
+        for card in _cards(state)
+        if card.healthy and card.in_use
+    )
