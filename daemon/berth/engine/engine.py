@@ -212,8 +212,11 @@ class Engine:
             else:
                 self.queue.remove(pod.uid)
             return
-        if pod.nominated_node and claim is None and self.queue.get(pod.uid) is None:
-            self.ledger.nominees[pod.uid] = pod.placed(pod.nominated_node)
+        entry = self.queue.get(pod.uid)
+        if claim is None and (entry is None or entry.untried):  # then the status has another leader's word
+            self.ledger.nominees.pop(pod.uid, None)
+            if pod.nominated_node:
+                self.ledger.nominees[pod.uid] = pod.placed(pod.nominated_node)
         self.queue.put(pod)
 
 

@@ -48,6 +48,10 @@ class Entry:
     #: Names the one heap item that still stands for it.
     ticket: int = 0
 
+    @property
+    def untried(self) -> bool:
+        return self.place is Place.ACTIVE and not self.began
+
 
 class Queue:
     """By priority, then arrival.
@@ -88,6 +92,8 @@ class Queue:
         old, entry.pod = entry.pod, pod
         if (old.spec, old.labels, old.annotations) != (pod.spec, pod.labels, pod.annotations):
             self.retry(pod.uid, "PodUpdate")
+        if entry.untried and old.nominated_node != pod.nominated_node:  # on a standby; it changes the pod's rank
+            self._activate(entry, "")
 
     def remove(self, uid: str) -> None:
         if entry := self._entries.pop(uid, None):
