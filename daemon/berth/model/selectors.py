@@ -1,6 +1,7 @@
 """Label selectors and node selectors."""
 
 import re
+from collections.abc import Iterable
 
 from berth.model import limits
 from berth.model.values import Invalid, Labels, Value, Wire, quoted
@@ -49,6 +50,10 @@ class Selector(Value, frozen=True):
     @classmethod
     def equal_to(cls, labels: Labels) -> "Selector":
         return cls(tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items())))
+
+    @classmethod
+    def all_of(cls, selectors: Iterable["Selector"]) -> "Selector":
+        return cls(tuple(dict.fromkeys(each for selector in selectors for each in selector.requirements)))
 
     def matches(self, labels: Labels) -> bool:
         for requirement in self.requirements:  # noqa: SIM110 (twice as fast as all(), and run for every peer)

@@ -1,0 +1,1 @@
+"""Plugins that place a pod by where other pods are."""

@@ -1,5 +1,116 @@
+"""InterPodAffinity: the pod's rules about other pods, and theirs about it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from berth.engine.cluster import Change, Cluster
+from berth.engine.nodes import Nodes
 from berth.engine.plugin import Plugin
+from berth.engine.verdict import Mask, Reason, Scores, Verdict
+from berth.model.affinity import PodRules, PodTerm
+from berth.model.node import NODES
+from berth.model.pod import Pod
+from berth.model.selectors import Selector
+from berth.model.strict import Settings
+from berth.plugins.peers.counting import NOBODY, Holders, Peers, Tally, count, labelled
+from berth.plugins.peers.rules import NAMESPACES, Force, Rule, RuleBook
+
+_NO_PEER = Reason("node(s) didn't match pod affinity rules", curable=False)
+_REPELS = Reason("node(s) didn't match pod anti-affinity rules")
+_REPELLED = Reason("node(s) didn't satisfy existing pods anti-affinity rules")
+_NO_RULES = PodRules()
 
 
-class InterPodAffinity(Plugin[None]):
-    pass
+class InterPodAffinityArgs(Settings, frozen=True):
+    hard_pod_affinity_weight: Annotated[int, msgspec.Meta(ge=0, le=100)] = 1
+    ignore_preferred_terms_of_existing_pods: bool = False
+
+
+@dataclass(slots=True)
+class Relations:
+    pod: Pod
+    own: PodRules
+    #: The rules of other pods that select this one.
+    others: list[Rule]
+
+
+class InterPodAffinity(Plugin[Relations]):
+    Args = InterPodAffinityArgs
+    args: InterPodAffinityArgs
+    weight = 2
+    watches = (NAMESPACES,)
+    wakes_on = (*Change, NODES, NAMESPACES)
+
+    def __init__(self, args: InterPodAffinityArgs, cluster: Cluster) -> None:
+        super().__init__(args, cluster)
+        self._book = cluster.service(RuleBook)
+
+    async def pre_filter(self, pod: Pod) -> Relations | None:
+        own, others = pod.spec.pod_rules, list(self._book.concerning(pod))
+        return Relations(pod, own or _NO_RULES, others) if own or others else None
+
+    async def filter(self, want: Relations, nodes: Nodes) -> Verdict | None:
+        verdicts = [Verdict(self._near_peers(want, nodes), _NO_PEER)] if want.own.affinity else []
+        for term in want.own.anti_affinity:
+            verdicts.append(Verdict(_clear_of(self._peers(term), term.topology_key, nodes), _REPELS))
+        for rule in want.others:
+            if rule.force is Force.FORBIDS:
+                verdicts.append(Verdict(_clear_of(Holders(rule), rule.term.topology_key, nodes), _REPELLED))
+        return Verdict.all_of(*verdicts) if verdicts else None
+
+    async def score(self, want: Relations, nodes: Nodes, feasible: Mask) -> Scores | None:
+        pulls = [
+            Tally(pods, key, nodes).around() * labelled(key, nodes) * weight for pods, key, weight in self._pulls(want)
+        ]
+        if not pulls:
+            return None
+        raw: Scores = sum(pulls[1:], pulls[0])
+        candidates = raw[feasible]
+        lowest, highest = candidates.min(), candidates.max()
+        return np.floor(100 * ((raw - lowest) / (highest - lowest))) if highest > lowest else None
+
+    def _near_peers(self, want: Relations, nodes: Nodes) -> Mask:
+        terms = want.own.affinity
+        peers, keys = _common(map(self._peers, terms)), {term.topology_key for term in terms}
+        near = np.logical_and.reduce([Tally(peers, key, nodes).around() > 0 for key in keys])
+        if all(self._book.selects(term, want.pod) for term in terms):  # the first of a group has nobody to join
+            near |= _in_any_domain(peers, keys, nodes) == 0
+        fits: Mask = near & np.logical_and.reduce([labelled(key, nodes) for key in keys])
+        return fits
+
+    def _pulls(self, want: Relations) -> Iterator[tuple[Peers | Holders, str, int]]:
+        if self.args.ignore_preferred_terms_of_existing_pods and not want.own.preferred:
+            return
+        for term, weight in want.own.preferred:
+            yield self._peers(term), term.topology_key, weight
+        for rule in want.others:
+            if weight := self.args.hard_pod_affinity_weight if rule.force is Force.REQUIRES else rule.weight:
+                yield Holders(rule), rule.term.topology_key, weight
+
+    def _peers(self, term: PodTerm) -> Peers:
+        return NOBODY if term.selector is None else Peers(term.selector, self._book.namespaces(term))
+
+
+def _clear_of(pods: Peers | Holders, key: str, nodes: Nodes) -> Mask:
+    clear: Mask = Tally(pods, key, nodes).around() == 0
+    return clear | ~labelled(key, nodes)
+
+
+def _common(groups: Iterable[Peers]) -> Peers:
+    """The pods that belong to every one of the groups."""
+    groups = list(groups)
+    limits = [each.namespaces for each in groups if each.namespaces is not None]
+    return Peers(Selector.all_of(each.selector for each in groups), frozenset.intersection(*limits) if limits else None)
+
+
+def _in_any_domain(peers: Peers, keys: Iterable[str], nodes: Nodes) -> Scores:
+    """For each row that has the keys, the peers on all the nodes that have at least one of them."""
+    cluster = nodes.cluster
+    counts = count(peers, cluster)
+    total = counts[np.logical_or.reduce([labelled(key, cluster) for key in keys])].sum()
+    everywhere = np.full(len(nodes), total, np.float64)
+    return everywhere if nodes is cluster else everywhere + count(peers, nodes) - counts[nodes.cluster_rows]

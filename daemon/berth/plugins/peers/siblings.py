@@ -1,0 +1,88 @@
+"""The pods that a pod belongs with when it does not say: those of its Services and of its controller."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from berth.engine import cluster as engine
+from berth.model.kinds import Kind, Metadata, RawJson
+from berth.model.pod import Pod
+from berth.model.selectors import Selector, WireSelector
+from berth.model.values import Value, Wire
+from berth.plugins.peers.directory import Directory, clues_to
+
+
+class _Group(Value, frozen=True):
+    """The pods of a Service or controller. One with an empty selector has none."""
+
+    namespace: str
+    selector: Selector
+
+
+class _PlainSpec(Wire):
+    selector: dict[str, str] | None = None
+
+
+class _Plain(Wire):
+    metadata: Metadata
+    spec: _PlainSpec = msgspec.field(default_factory=_PlainSpec)
+
+
+class _SetSpec(Wire):
+    selector: WireSelector | None = None
+
+
+class _Set(Wire):
+    metadata: Metadata
+    spec: _SetSpec = msgspec.field(default_factory=_SetSpec)
+
+
+def _parse_plain(raw: RawJson) -> _Group:
+    wire = msgspec.json.decode(raw, type=_Plain)
+    return _Group(wire.metadata.namespace, Selector.equal_to(wire.spec.selector or {}))
+
+
+def _parse_set(raw: RawJson) -> _Group:
+    wire = msgspec.json.decode(raw, type=_Set)
+    return _Group(wire.metadata.namespace, (wire.spec.selector or WireSelector()).parse())
+
+
+SERVICES = Kind("Service", "v1", "services", _parse_plain)
+CONTROLLERS = (
+    Kind("ReplicationController", "v1", "replicationcontrollers", _parse_plain),
+    Kind("ReplicaSet", "apps/v1", "replicasets", _parse_set),
+    Kind("StatefulSet", "apps/v1", "statefulsets", _parse_set),
+)
+_BY_REFERENCE = {(kind.api_version, kind.name): kind for kind in CONTROLLERS}
+
+
+class Siblings(engine.Service):
+    watches = (SERVICES,)
+
+    def __init__(self, cluster: engine.Cluster) -> None:
+        super().__init__(cluster)
+        self._services: Directory[_Group] = Directory()
+
+    def observe(self, kind: Kind[Any], old: _Group | None, new: _Group | None) -> None:
+        if new and new.selector.requirements:
+            self._services.add(new, clues_to(new.selector, frozenset([new.namespace])))
+        if old and old.selector.requirements:
+            self._services.remove(old)
+
+    def selector_for(self, pod: Pod) -> Selector | None:
+        found = [
+            service.selector
+            for service in self._services.candidates(pod)
+            if service.namespace == pod.namespace and service.selector.matches(pod.labels)
+        ]
+        if (owner := pod.controller) and (kind := _BY_REFERENCE.get((owner.api_version, owner.kind))):
+            controller = self.cluster.objects(kind).get(f"{pod.namespace}/{owner.name}")
+            if controller and controller.selector.requirements:
+                found.append(controller.selector)
+        return _joined(*found) if found else None
+
+
+@lru_cache(maxsize=4096)
+def _joined(*selectors: Selector) -> Selector:
+    return Selector.all_of(selectors)
