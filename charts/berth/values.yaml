@@ -10,8 +10,8 @@ imagePullSecrets: []
 # One replica leads. The others keep warm caches, and take over when it stops.
 replicas: 2
 
-# The KubeSchedulerConfiguration; the chart adds apiVersion and kind. Changed profiles reach the running pods
-# without a restart. A change to any other field here rolls them.
+# The KubeSchedulerConfiguration; the chart adds apiVersion and kind. Edits reach the running pods without a
+# restart, but those to leaderElection and clientConnection, which roll them.
 config:
   leaderElection:
     leaderElect: true

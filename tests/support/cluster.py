@@ -124,6 +124,9 @@ class Cluster:
         folder = self._folder / f"daemon-{next(self._serials)}"
         folder.mkdir()
         daemon = Daemon(folder, kubeconfig or self.kubeconfig, args=args, config=config, flags=flags, env=env)
+        return await self.run_daemon(daemon, ready=ready)
+
+    async def run_daemon(self, daemon, *, ready=True):
         self._daemons.append(self._run(daemon))
         if ready:
             await daemon.ready()

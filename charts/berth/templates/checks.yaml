@@ -9,6 +9,16 @@
   {{- fail "config.leaderElection.resourceName is kube-scheduler, which would lock the default scheduler out. Give Berth a Lease of its own, such as berth." }}
 {{- end }}
 
+{{- $name := include "berth.name" . }}
+{{- if and .Values.replicas ((lookup "apps/v1" "Deployment" .Release.Namespace $name).spec).replicas }}
+  {{- $running := dig "data" "config.yaml" "" (lookup "v1" "ConfigMap" .Release.Namespace $name) | fromYaml }}
+  {{- range list "leaderElect" "resourceName" "resourceNamespace" }}
+    {{- if and $running.leaderElection (ne (get $running.leaderElection .) (get $config.leaderElection .)) }}
+      {{- fail (printf "config.leaderElection.%s changes, so an old pod and a new one could both lead. Upgrade with replicas=0 first, then raise it." .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
 {{- if ($config.clientConnection).kubeconfig }}
   {{- fail "config.clientConnection.kubeconfig names a file that the pod does not have. Remove it: Berth uses its ServiceAccount." }}
 {{- end }}

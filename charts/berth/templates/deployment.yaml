@@ -22,8 +22,8 @@ spec:
       labels:
         {{- merge (include "berth.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        {{- /* Profiles and files are reloaded in place, so they are no reason to roll. */}}
-        {{- $checksum := dict "checksum/start-up-config" (omit $config "profiles" | toJson | sha256sum) }}
+        {{- /* All else is reloaded in place, and so is no reason to roll. */}}
+        {{- $checksum := dict "checksum/start-up-config" (pick $config "clientConnection" "leaderElection" | toJson | sha256sum) }}
         {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "berth.name" . }}

@@ -39,10 +39,13 @@ rules:
   resources: [configmaps]
   resourceNames: {{ include "berth.templateConfigMaps" . }}
   verbs: [list, watch]
-# Binding a pod.
+# Binding a pod, and finding out what became of a Binding that failed.
 - apiGroups: [""]
   resources: [pods/binding]
   verbs: [create]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get]
 # What a Binding cannot carry, such as labels; and a pod's conditions and nominated node.
 - apiGroups: [""]
   resources: [pods, pods/status]
@@ -58,10 +61,10 @@ rules:
 # Volumes that wait for their first consumer.
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]
-  verbs: [patch]
-# A gang's status.
+  verbs: [get, patch]
+# A gang's status, which only some PodGroup CRDs make a subresource.
 - apiGroups: [scheduling.sigs.k8s.io]
-  resources: [podgroups]
+  resources: [podgroups, podgroups/status]
   verbs: [patch]
 - apiGroups: [events.k8s.io]
   resources: [events]

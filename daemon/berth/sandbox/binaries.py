@@ -20,6 +20,8 @@ PACKAGES = {
     "kubectl": "kubernetes-client 1.34.*",
     "helm": "kubernetes-helm",
     "prometheus": "prometheus",
+    "firefox": "firefox",
+    "geckodriver": "geckodriver",
 }
 
 

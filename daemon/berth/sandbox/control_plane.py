@@ -42,10 +42,12 @@ class ControlPlane:
         return await self.objects.apply(manifest)
 
     async def install_crds(self) -> None:
-        definitions = crd_manifests()
-        for definition in definitions:
+        for definition in crd_manifests():
             await self.apply(definition)
-        for spec in (definition["spec"] for definition in definitions):
+        await self.until_crds_served()
+
+    async def until_crds_served(self) -> None:
+        for spec in (definition["spec"] for definition in crd_manifests()):
             root, plural = f"/apis/{spec['group']}/{spec['versions'][0]['name']}", spec["names"]["plural"]
             await self._until_served(f"{root}/{plural}")
             await self._until_served(root, naming=plural)  # discovery lags behind

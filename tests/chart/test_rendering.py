@@ -1,0 +1,202 @@
+import json
+import re
+import tomllib
+
+import msgspec
+import pytest
+import yaml
+
+from berth.config.files import parse_configuration
+from berth.config.profiles import build_profiles
+from berth.config.schema import Configuration, LeaderElection
+from berth.engine.cluster import Cluster
+from berth.engine.engine import Engine
+from berth.plugins.registry import FEATURE_GATES
+from berth.sandbox.control_plane import crd_manifests
+from tests.support.chart import CHART, NAMESPACE, ROOT, HelmError, container, helm, render, rights
+
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
+ALONE = {"replicas": 1, "config": {"leaderElection": {"leaderElect": False}}}
+
+
+def device_share(name="berth", **args):
+    return {"schedulerName": name, "pluginConfig": [{"name": "DeviceShare", "args": args}]}
+
+
+def configuration(objects):
+    return parse_configuration(objects["ConfigMap/berth"]["data"]["config.yaml"].encode())
+
+
+@pytest.mark.parametrize("values", [{}, {"monitoring": MONITORING, "crds": {"install": True}}, ALONE])
+async def test_it_passes_helm_lint(values):
+    assert "0 chart(s) failed" in await helm("lint", "--strict", CHART, values=values)
+
+
+async def test_nothing_optional_is_rendered_by_default():
+    kinds = "ClusterRole ClusterRoleBinding ConfigMap Deployment PodDisruptionBudget Role RoleBinding Service"
+    assert set(await render()) == {f"{kind}/berth" for kind in [*kinds.split(), "ServiceAccount"]}
+
+
+async def test_the_defaults_are_two_hardened_replicas():
+    deployment = (await render())["Deployment/berth"]
+    pod, berth = deployment["spec"]["template"]["spec"], container(deployment)
+
+    assert deployment["spec"]["replicas"] == 2
+    assert pod["priorityClassName"] == "system-cluster-critical"
+    assert "schedulerName" not in pod
+    assert berth["securityContext"]["readOnlyRootFilesystem"]
+    assert "subPath" not in berth["volumeMounts"][0]
+    assert "--inspect-address=127.0.0.1:10252" in berth["args"]
+    assert [berth[f"{kind}Probe"]["httpGet"]["path"] for kind in ("liveness", "readiness")] == ["/livez", "/readyz"]
+
+
+@pytest.mark.parametrize(
+    "profiles",
+    [
+        pytest.param(None, id="no-profiles"),
+        pytest.param([{"schedulerName": "berth"}], id="default"),
+        pytest.param([device_share(scoringStrategy={"type": "LeastFragmentation"})], id="packing"),
+        pytest.param(
+            [device_share(gpuSharedResourceTemplatesConfig={"configMapName": "mine"}), {"schedulerName": "other"}],
+            id="templates-of-two-profiles",
+        ),
+    ],
+)
+async def test_it_may_list_and_watch_exactly_what_the_engine_watches(profiles):
+    objects, cluster = await render({"config": {"profiles": profiles}}), Cluster()
+    engine = Engine(cluster, build_profiles(configuration(objects), cluster).profiles)
+    needed = {
+        (verb, kind.api_version.rpartition("/")[0], kind.resource, kind.only_name)
+        for kind in engine.watches()
+        for verb in ("list", "watch")
+    }
+    assert {right for right in rights(objects["ClusterRole/berth"]) if right[0] in ("list", "watch")} == needed
+
+
+@pytest.mark.parametrize(
+    ("election", "namespace", "name"),
+    [({}, NAMESPACE, "berth"), ({"resourceNamespace": "koord", "resourceName": "shared"}, "koord", "shared")],
+)
+async def test_it_may_read_and_update_only_its_own_lease(election, namespace, name):
+    objects = await render({"config": {"leaderElection": election}})
+    lease = configuration(objects).leader_election
+
+    assert (lease.leader_elect, lease.resource_namespace, lease.resource_name) == (True, namespace, name)
+    assert {objects[f"{kind}/berth"]["metadata"]["namespace"] for kind in ("Role", "RoleBinding")} == {namespace}
+    granted = {(verb, only) for verb, _, _, only in rights(objects["Role/berth"])}
+    assert granted == {("create", ""), ("get", name), ("update", name)}
+
+
+async def test_a_lone_replica_without_a_lease_never_overlaps_its_successor():
+    objects = await render(ALONE)
+    assert objects["Deployment/berth"]["spec"]["strategy"] == {"type": "Recreate"}
+    assert not objects.keys() & {"Role/berth", "PodDisruptionBudget/berth"}
+
+
+async def test_extra_rules_are_added():
+    rule = {"apiGroups": ["example.com"], "resources": ["racks"], "verbs": ["list"]}
+    plain, extended = await render(), await render({"rbac": {"extraRules": [rule]}})
+    assert extended["ClusterRole/berth"]["rules"] == [*plain["ClusterRole/berth"]["rules"], rule]
+
+
+@pytest.mark.parametrize(
+    ("values", "rolls"),
+    [
+        ({"config": {"profiles": [device_share(scoringStrategy={"type": "MostAllocated"})]}}, False),
+        ({"config": {"podMaxBackoffSeconds": 20}}, False),
+        ({"files": {"mine.py": "pass"}}, False),
+        ({"config": {"leaderElection": {"leaseDuration": "30s"}}}, True),
+        ({"config": {"clientConnection": {"qps": 500}}}, True),
+        ({"featureGates": {"DevicePluginAdaption": False}}, True),
+    ],
+)
+async def test_pods_roll_only_for_what_needs_a_restart(values, rolls):
+    assert ((await render())["Deployment/berth"] != (await render(values))["Deployment/berth"]) == rolls
+
+
+@pytest.mark.parametrize(
+    "source", ["  # indented\n\tx = '{{ .Values }}'\r\n\n\n", 'print("<é> & \\n 🚢")', "---\n", ""], ids=range(4)
+)
+async def test_files_arrive_byte_for_byte(source):
+    assert (await render({"files": {"mine.py": source}}))["ConfigMap/berth"]["data"]["mine.py"] == source
+
+
+async def test_users_labels_cannot_break_the_selector():
+    objects = await render({"podLabels": {"app.kubernetes.io/name": "other", "team": "ml"}}, release="prod")
+    spec = objects["Deployment/prod-berth"]["spec"]
+    assert (spec["selector"]["matchLabels"] | {"team": "ml"}).items() <= spec["template"]["metadata"]["labels"].items()
+
+
+async def test_the_service_monitor_finds_the_service_and_the_service_the_pods():
+    objects = await render({"monitoring": MONITORING | {"labels": {"release": "prometheus"}}})
+    monitor, service, deployment = (objects[f"{kind}/berth"] for kind in ("ServiceMonitor", "Service", "Deployment"))
+
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert service["spec"]["selector"] == deployment["spec"]["selector"]["matchLabels"]
+    assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    assert service["spec"]["ports"][0]["targetPort"] == container(deployment)["ports"][0]["name"]
+    for name in ("ServiceMonitor/berth", "PrometheusRule/berth", "ConfigMap/berth-dashboard"):
+        assert objects[name]["metadata"]["labels"]["release"] == "prometheus"
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"replicaCount": 3}, "replicaCount"),
+        ({"image": {"repo": "mine"}}, "repo"),
+        ({"monitoring": {"alerts": {"enable": True}}}, "enable"),
+        ({"config": {"profile": []}}, "profile"),
+        ({"config": {"leaderElection": {"leaderElect": "false"}}}, "leaderElect"),
+        ({"config": None}, "config"),
+        ({"featureGates": {"Typo": True}}, "Typo"),
+        ({"files": {"config.yaml": ""}}, "config.yaml"),
+        ({"log": {"format": "xml"}}, "format"),
+        ({**ALONE, "replicas": 2}, "or replicas=1"),
+        ({"config": {"leaderElection": {"resourceName": "kube-scheduler"}}}, "a Lease of its own"),
+        ({"config": {"clientConnection": {"kubeconfig": "/admin.conf"}}}, "uses its ServiceAccount"),
+        ({"config": {"profiles": [device_share(allocator="mine.py:Mine")]}}, r"--set-file 'files.mine\.py="),
+        ({"monitoring": {"alerts": {"enabled": True}}}, "monitoring.serviceMonitor.enabled=true"),
+    ],
+)
+async def test_bad_values_fail_with_the_way_out(values, message):
+    with pytest.raises(HelmError, match=re.escape(message)):
+        await render(values)
+
+
+def test_the_schema_knows_the_daemons_fields():
+    def fields(struct):
+        return {field.encode_name for field in msgspec.structs.fields(struct)}
+
+    config = SCHEMA["properties"]["config"]["properties"]
+    assert set(config) == fields(Configuration)
+    assert set(config["leaderElection"]["properties"]) == fields(LeaderElection)
+    assert set(SCHEMA["properties"]["featureGates"]["properties"]) == set(FEATURE_GATES)
+
+
+def test_the_public_values():
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert set(values) == set(SCHEMA["properties"]) - {"global"}
+    assert " ".join(values) == (
+        "image imagePullSecrets replicas config files featureGates skipUnsupportedPlugins log inspect crds rbac "
+        "monitoring resources priorityClassName podDisruptionBudget podSecurityContext securityContext nodeSelector "
+        "tolerations affinity podLabels podAnnotations"
+    )
+
+
+def test_the_chart_has_the_packages_version_and_crds():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+    assert [yaml.safe_load(file.read_text()) for file in sorted(CHART.glob("files/crds/*"))] == crd_manifests()
+
+
+async def test_without_a_cluster_to_ask_a_served_crd_is_still_left_alone():
+    objects = await render({"crds": {"install": True}}, "--api-versions=scheduling.koordinator.sh/v1alpha1/Device")
+    plurals = {each["spec"]["names"]["plural"] for name, each in objects.items() if name.startswith("CustomResource")}
+    assert plurals == {"noderesourcetopologies", "podgroups"}
+
+
+def test_each_alert_has_a_runbook_entry():
+    (group,) = yaml.safe_load((CHART / "files" / "alerts.yaml").read_text())["groups"]
+    headings = re.findall(r"^## (Berth\w+)$", (ROOT / "docs" / "alerts.md").read_text(), re.MULTILINE)
+    assert headings == [rule["alert"] for rule in group["rules"]]
