@@ -42,6 +42,16 @@ def cpuset_of(ids: Iterable[int]) -> CpuSet:
 def members(cpus: CpuSet) -> Iterator[int]:
     """The CPU ids, ascending."""
     while cpus:
-        lowest = cpus & -cpus
-        yield lowest.bit_length() - 1
-        cpus ^= lowest
+        first = cpus & -cpus
+        yield first.bit_length() - 1
+        cpus ^= first
+
+
+def lowest(cpus: CpuSet, count: int) -> CpuSet:
+    """The `count` lowest CPUs, or all if there are no more."""
+    if cpus.bit_count() <= count:
+        return cpus
+    rest = cpus
+    for _ in range(count):
+        rest &= rest - 1
+    return cpus ^ rest

@@ -10,6 +10,7 @@ from berth.model.pod import Pod
 from berth.model.resources import PODS, total
 from berth.model.topology import Topology
 from berth.model.values import EMPTY, Amounts
+from berth.model.zones import ZoneState, zone_objection, zone_ratios, zone_states
 
 
 class NodeState:
@@ -69,6 +70,14 @@ class NodeState:
             return 0
         return self.topology.layout.cpus & ~self.topology.reserved & ~self.pinned
 
+    @property
+    def zones(self) -> tuple[ZoneState, ...]:
+        """The NUMA nodes, by ascending id."""
+        if not self.topology:
+            return ()
+        shares = [share for pod in self.pods.values() for share in pod.allocation.zones]
+        return zone_states(self.node, self.topology, self.pinned, shares)
+
     def plus(self, *pods: Pod) -> "NodeState":
         return NodeState(self.node, {**self.pods, **{pod.uid: pod for pod in pods}}, self.inventory, self.topology)
 
@@ -84,4 +93,6 @@ class NodeState:
                 return f"too little {name} is free"
         if allocation.cpus and (taken := allocation.cpus & ~self.free_cpus):
             return f"CPUs {format_cpuset(taken)} are not free"
+        if allocation.zones and (why := zone_objection(self.zones, zone_ratios(self.node, self.topology), allocation)):
+            return why
         return (self.devices or NodeDevices()).objection(allocation.devices) if allocation.devices else None

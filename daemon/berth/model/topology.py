@@ -1,7 +1,9 @@
 """A node's CPUs and NUMA nodes, as its NodeResourceTopology publishes them."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -12,13 +14,18 @@ from berth.model.kinds import Kind, Metadata, RawJson
 from berth.model.node import RESERVATION, Reservation
 from berth.model.quantity import WrittenQuantity
 from berth.model.resources import parse_amounts
-from berth.model.values import Amounts, Invalid, Labels, Value, Wire
+from berth.model.values import Amounts, Frozen, Invalid, Labels, Value, Wire
 
 CPU_TOPOLOGY = "node.koordinator.sh/cpu-topology"
 KUBELET_POLICY = "kubelet.koordinator.sh/cpu-manager-policy"
 KUBELET_PODS = "node.koordinator.sh/pod-cpu-allocs"
 SYSTEM_QOS = "node.koordinator.sh/system-qos-resource"
 AMPLIFICATION = "node.koordinator.sh/resource-amplification-ratio"
+HIGHEST_RATIO = 1_000_000
+
+T = TypeVar("T")
+#: By resource name, only those above 1.
+Ratios = Mapping[str, float]
 
 
 class Core(Value, frozen=True):
@@ -32,7 +39,10 @@ class CpuLayout(Value, frozen=True):
     #: In core order: by socket, then id.
     cores: tuple[Core, ...]
     cpus: CpuSet
+    #: Of the largest core.
     threads_per_core: int
+    #: The CPUs of each NUMA node, by ascending id.
+    numa_nodes: Mapping[int, CpuSet]
 
 
 class Zone(Value, frozen=True):
@@ -47,7 +57,8 @@ class Topology(Value, frozen=True):
     zones: tuple[Zone, ...] = ()
     policies: tuple[str, ...] = ()
     full_cores_only: bool = False
-    amplification: str = ""
+    #: Set if the zones' amounts are amplified already.
+    ratios: Ratios | None = None
     #: What could not be read.
     problem: str = ""
 
@@ -101,25 +112,43 @@ _decode = msgspec.json.Decoder(_Topology).decode
 
 
 def parse_topology(raw: RawJson) -> Topology:
+    """What cannot be read is not handed out, while the policies that can be read still hold."""
     try:
         wire = _decode(raw)
-        zones = _zones(wire.zones or [])
-    except (msgspec.DecodeError, Invalid) as error:
+    except msgspec.DecodeError as error:
         return Topology(problem=str(error))
     notes = wire.metadata.annotations or {}
-    partial = Topology(zones=zones, policies=wire.topology_policies or (), amplification=notes.get(AMPLIFICATION, ""))
+    known: dict[str, Any] = {"policies": wire.topology_policies or ()}
     try:
-        kubelet = read_json(notes.get(KUBELET_POLICY) or "{}", _KubeletPolicy)
-        return _shared(
-            msgspec.structs.replace(
-                partial,
-                layout=_layout(notes.get(CPU_TOPOLOGY) or "{}"),
-                reserved=parse_cpuset(kubelet.reserved_cpus) | _reserved(notes),
-                full_cores_only=kubelet.policy == "static" and (kubelet.options or {}).get("full-pcpus-only") == "true",
-            )
-        )
+        known["ratios"] = parse_ratios(notes[AMPLIFICATION]) if notes.get(AMPLIFICATION) else None
+        known["zones"] = _zones(wire.zones or [])
     except Invalid as error:
-        return msgspec.structs.replace(partial, problem=str(error))
+        known["problem"] = str(error)
+    try:
+        kubelet = _note(notes, KUBELET_POLICY, _KubeletPolicy) or _KubeletPolicy()
+        options = kubelet.options or {}
+        known["full_cores_only"] = kubelet.policy == "static" and options.get("full-pcpus-only") == "true"
+        known["reserved"] = parse_cpuset(kubelet.reserved_cpus) | _reserved(notes)
+        known["layout"] = _layout(notes.get(CPU_TOPOLOGY, ""))
+    except Invalid as error:
+        known["problem"] = str(error)
+    return _shared(Topology(**known))
+
+
+@lru_cache(maxsize=256)
+def parse_ratios(annotation: str) -> Ratios:
+    ratios = _note({AMPLIFICATION: annotation}, AMPLIFICATION, dict[str, float]) or {}
+    if (highest := max(ratios.values(), default=1)) > HIGHEST_RATIO:
+        raise Invalid(f"annotation {AMPLIFICATION}: {highest:g} is too large; use at most {HIGHEST_RATIO}")
+    return Frozen({name: ratio for name, ratio in ratios.items() if ratio > 1})
+
+
+def _note(notes: Labels, key: str, shape: type[T]) -> T | None:
+    """None for an annotation that is absent, empty or `null`."""
+    try:
+        return read_json(notes.get(key) or "null", cast(type[T], shape | None))
+    except Invalid as error:
+        raise Invalid(f"annotation {key}: {error}") from None
 
 
 @lru_cache(maxsize=256)
@@ -139,26 +168,30 @@ def _zones(written: list[_Zone]) -> tuple[Zone, ...]:
 @lru_cache(maxsize=64)
 def _layout(annotation: str) -> CpuLayout | None:
     cores: dict[tuple[int, int], Core] = {}
+    numa_nodes: dict[int, CpuSet] = {}
     cpus = 0
-    for cpu in read_json(annotation, _Detail).detail or ():
+    for cpu in (_note({CPU_TOPOLOGY: annotation}, CPU_TOPOLOGY, _Detail) or _Detail()).detail or ():
         if not 0 <= cpu.id < limits.CPU_IDS or cpus >> cpu.id & 1:
             raise Invalid(f"{CPU_TOPOLOGY} lists CPU {cpu.id} twice or outside 0 to {limits.CPU_IDS - 1}")
         core = cores.get((cpu.socket, cpu.core), Core(cpu.socket, cpu.core, cpu.node, 0))
+        if core.numa != cpu.node:
+            raise Invalid(f"{CPU_TOPOLOGY} puts core {cpu.core} of socket {cpu.socket} in two NUMA nodes")
         cores[cpu.socket, cpu.core] = msgspec.structs.replace(core, cpus=core.cpus | 1 << cpu.id)
+        numa_nodes[cpu.node] = numa_nodes.get(cpu.node, 0) | 1 << cpu.id
         cpus |= 1 << cpu.id
     if not cores:
         return None
     ordered = tuple(cores[key] for key in sorted(cores))
-    return CpuLayout(ordered, cpus, max(core.cpus.bit_count() for core in ordered))
+    threads = max(core.cpus.bit_count() for core in ordered)
+    return CpuLayout(ordered, cpus, threads, Frozen(sorted(numa_nodes.items())))
 
 
 def _reserved(notes: Labels) -> CpuSet:
-    reserved = parse_cpuset(read_json(notes.get(RESERVATION) or "{}", Reservation).reserved_cpus)
-    system = read_json(notes.get(SYSTEM_QOS) or "{}", _SystemQos)
-    if system.cpuset_exclusive is not False:
+    reserved = parse_cpuset((_note(notes, RESERVATION, Reservation) or Reservation()).reserved_cpus)
+    system = _note(notes, SYSTEM_QOS, _SystemQos)
+    if system and system.cpuset_exclusive is not False:
         reserved |= parse_cpuset(system.cpuset)
-    pods = notes.get(KUBELET_PODS) or "null"
-    for pod in read_json(pods, list[_KubeletPod]) if pods.strip() != "null" else ():
+    for pod in _note(notes, KUBELET_PODS, list[_KubeletPod]) or ():
         if pod.uid and pod.managed_by_kubelet:
             reserved |= parse_cpuset(pod.cpuset)
     return reserved

@@ -1,5 +1,156 @@
-from berth.engine.plugin import Plugin
+"""NodeNUMAResource: pins CPUs, and keeps a pod's CPUs, memory and devices on the same NUMA nodes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth.engine.claim import Proposal
+from berth.engine.cluster import Change, Cluster
+from berth.engine.hints import HintSource
+from berth.engine.nodes import Nodes
+from berth.engine.plugin import Plugin, Shortfall
+from berth.engine.verdict import Mask, Reason, Rejections, Scores, Unschedulable, Verdict
+from berth.model.allocation import RESOURCE_SPEC, ZoneShare
+from berth.model.cpuset import CpuSet
+from berth.model.devices import DEVICES
+from berth.model.node import NODES
+from berth.model.pod import Pod
+from berth.model.resources import CPU
+from berth.model.state import NodeState
+from berth.model.topology import TOPOLOGIES, CpuLayout
+from berth.model.values import Frozen
+from berth.model.zones import MILLIS_A_CPU
+from berth.plugins.numa.alignment import NODE_SCORE, Demand, Plan, Unsatisfied
+from berth.plugins.numa.args import NodeNUMAResourceArgs
+from berth.plugins.numa.cores import cores_of
+from berth.plugins.numa.picking import Picker
+from berth.plugins.numa.policies import EVENLY, LEAST_ALLOCATED, MOST_ALLOCATED, Binding
+from berth.plugins.numa.request import Ask, completed_spec, parse_request
+from berth.plugins.numa.scoring import Scoring
+from berth.plugins.numa.shortfall import shortfall_of
+from berth.plugins.numa.terms import FRACTIONAL, Admits, binding_on
+from berth.plugins.numa.views import ALIGNS, AMPLIFIES, BINDS, STRATEGY, node_view, score_ratio, traits
+from berth.plugins.numa.want import Want
 
 
-class NodeNUMAResource(Plugin[None]):
-    pass
+class NodeNUMAResource(Plugin[Want]):
+    Args = NodeNUMAResourceArgs
+    args: NodeNUMAResourceArgs
+    wakes_on = (NODES, TOPOLOGIES, DEVICES, Change.POD_LEFT)
+
+    def __init__(self, args: NodeNUMAResourceArgs, cluster: Cluster) -> None:
+        super().__init__(args, cluster)
+        weights = tuple({each.name: each.weight for each in args.scoring_strategy.resources}.items())
+        self._hint_scoring = Scoring(args.numa_scoring_strategy.type == MOST_ALLOCATED, weights)
+        self._node_scoring = Scoring(args.scoring_strategy.type == MOST_ALLOCATED, weights)
+
+    async def pre_filter(self, pod: Pod) -> Want | None:
+        requests = pod.spec.requests
+        if not requests:
+            return None
+        request = parse_request(pod, requests.get(CPU, 0), self.args.default_cpu_bind_policy)
+        if request.ask.binding and request.ask.millis % MILLIS_A_CPU:
+            raise Unschedulable(FRACTIONAL)
+        demand = Demand(request.ask, requests, request.keeps_apart, self._hint_scoring, self._node_scoring)
+        return Want(demand, request.exclusive, request.spec)
+
+    def link(self, want: Want, wants: Sequence[object]) -> Want:
+        sources = tuple([each for each in wants if isinstance(each, HintSource)])
+        return Want(want.demand, want.exclusive, want.spec, sources) if sources else want
+
+    async def filter(self, want: Want, nodes: Nodes) -> Verdict | None:
+        ask, (each, anywhere) = want.demand.ask, _traits(nodes)
+        if not (anywhere or ask.binding or ask.numa_policy):
+            return None
+        admitted = (await nodes.judge(node_view, Admits(ask))).verdict
+        if (aligned := _aligned(ask, each, anywhere)) is None:
+            return admitted
+        return Verdict.all_of(admitted, _itemised((await want.judge(nodes, admitted.fits & aligned)).verdict))
+
+    async def score(self, want: Want, nodes: Nodes, feasible: Mask) -> Scores | None:
+        def load(name: str) -> tuple[Scores, Scores]:
+            used = nodes.requested(name) + float(requests.get(name, 0))
+            if name == CPU and ask.millis and (anywhere & AMPLIFIES or aligned is not None):
+                used = _cpu_used(ask, nodes, each, aligned)
+            return used, nodes.allocatable(name)
+
+        ask, requests, (each, anywhere) = want.demand.ask, want.demand.requests, _traits(nodes)
+        aligned = _aligned(ask, each, anywhere)
+        scores = self._node_scoring.of_many(requests, load)
+        if scores is not None and aligned is not None:
+            of_zones = (await want.judge(nodes, feasible & aligned)).scores
+            return np.where(aligned & (of_zones != NODE_SCORE), of_zones, scores)
+        return scores
+
+    async def reserve(self, want: Want, node: NodeState, proposal: Proposal) -> None:
+        ask = want.demand.ask
+        if not (traits(node) or ask.binding or ask.numa_policy):
+            return
+        plan = want.plan_on(node)
+        if isinstance(plan, Reason):  # only in a profile that has this plugin's filter turned off
+            raise Unschedulable(plan)
+        if plan and plan.zones is not None:
+            proposal.zones = tuple(ZoneShare(zone, Frozen(share)) for zone, share in sorted(plan.shares.items()))
+        if (binding := binding_on(node_view(node), ask)) and node.topology and node.topology.layout:
+            proposal.cpus = self._cpuset(want, node, node.topology.layout, binding, plan)
+            proposal.exclusive = want.exclusive
+            if spec := completed_spec(want.spec, binding):
+                proposal.annotations[RESOURCE_SPEC] = spec
+
+    def shortfall(self, want: Want, node: NodeState) -> Shortfall | None:
+        reason = want.plan_on(node)
+        return shortfall_of(want.demand, node, reason) if isinstance(reason, Reason) else None
+
+    def _cpuset(self, want: Want, node: NodeState, layout: CpuLayout, binding: Binding, plan: Plan | None) -> CpuSet:
+        strategy = node.node.labels.get(STRATEGY, "")
+        if strategy not in (LEAST_ALLOCATED, MOST_ALLOCATED, EVENLY):
+            strategy = self.args.numa_scoring_strategy.type
+        picker = Picker(cores_of(layout), binding, strategy)
+        if want.exclusive and want.demand.ask.binding:  # a pod that only its node pins has no say
+            picker.exclusive = want.exclusive
+            for pod in node.pods.values():
+                if pod.allocation.exclusive == want.exclusive:
+                    picker.rivals |= pod.allocation.cpus
+        pool, count = picker.cores.pool(node.free_cpus, binding), want.demand.ask.millis // MILLIS_A_CPU
+        if not plan:
+            return picker.pick_evenly(pool, count) if strategy == EVENLY else picker.pick(pool, count)
+        counts = [(zone, share[CPU] // MILLIS_A_CPU) for zone, share in plan.shares.items() if CPU in share]
+        parts = [(pool & layout.numa_nodes[zone], part) for zone, part in counts] or [(pool, count)]
+        return sum(picker.pick(*part) for part in parts)
+
+
+def _traits(nodes: Nodes) -> tuple[NDArray[np.uint8], int]:
+    """Those of each node, and those that any node has."""
+    each = nodes.column(traits, np.uint8)
+    return each, int(np.bitwise_or.reduce(each))
+
+
+def _aligned(ask: Ask, each: NDArray[np.uint8], anywhere: int) -> Mask | None:
+    """The nodes on which the pod is under a NUMA policy, or None if there is none."""
+    if ask.numa_policy:
+        return np.ones(len(each), np.bool_)
+    return (each & ALIGNS).astype(np.bool_) if anywhere & ALIGNS else None
+
+
+def _cpu_used(ask: Ask, nodes: Nodes, each: NDArray[np.uint8], aligned: Mask | None) -> Scores:
+    """With the pod's own request, and with every pinned CPU at its amplified cost."""
+    ratio, held = nodes.column(score_ratio), nodes.column(_pinned_millis)
+    pins, charged = (each & BINDS).astype(np.bool_) | bool(ask.binding), np.ceil(held * ratio)
+    used = nodes.requested(CPU) - held + charged
+    if aligned is not None:
+        used = np.where(aligned & pins, charged, used)
+    total: Scores = used + np.where(pins, np.ceil(float(ask.millis) * ratio), float(ask.millis))
+    return total
+
+
+def _pinned_millis(state: NodeState) -> int:
+    return state.pinned.bit_count() * MILLIS_A_CPU
+
+
+def _itemised(verdict: Verdict) -> Verdict:
+    def rejections() -> Rejections:
+        for reason, mask in verdict.rejections():
+            yield from ((part, mask) for part in (reason.parts if isinstance(reason, Unsatisfied) else (reason,)))
+
+    return Verdict(verdict.fits, rejections)

@@ -1,0 +1,30 @@
+"""The names of the policies, as pods, nodes and the configuration write them."""
+
+from berth.model.values import Value
+
+FULL = "FullPCPUs"
+SPREAD = "SpreadByPCPUs"
+
+CORE_LEVEL = "PCPULevel"
+NUMA_LEVEL = "NUMANodeLevel"
+
+LEAST_ALLOCATED = "LeastAllocated"
+MOST_ALLOCATED = "MostAllocated"
+EVENLY = "DistributeEvenly"
+
+BEST_EFFORT = "BestEffort"
+RESTRICTED = "Restricted"
+SINGLE = "SingleNUMANode"
+NUMA_POLICIES = (BEST_EFFORT, RESTRICTED, SINGLE)
+
+
+class Binding(Value, frozen=True):
+    """How a cpuset is to lie on the cores."""
+
+    policy: str
+    #: The shape is a condition, not a wish.
+    strict: bool
+
+
+STRICT_FULL = Binding(FULL, strict=True)
+STRICT_SPREAD = Binding(SPREAD, strict=True)

@@ -1,0 +1,40 @@
+"""How full a node or a set of NUMA nodes would be, as a score from 0 to 100."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from berth.engine.verdict import Scores
+from berth.model.resources import is_basic
+from berth.model.values import Amounts, Value
+from berth.plugins.scoring import percent_free, percent_used, weighted_mean
+
+
+class Scoring(Value, frozen=True):
+    """`load` gives a resource's use, the pod's own request included, and its capacity."""
+
+    most_allocated: bool
+    weights: tuple[tuple[str, int], ...]
+
+    def counted(self, requests: Amounts) -> Iterator[tuple[str, int]]:
+        return ((name, weight) for name, weight in self.weights if name in requests or is_basic(name))
+
+    def of_one(self, requests: Amounts, load: Callable[[str], tuple[int, int]]) -> int:
+        total = weights = 0
+        for name, weight in self.counted(requests):
+            used, capacity = load(name)
+            if capacity:
+                part = min(used, capacity) if self.most_allocated else max(capacity - used, 0)
+                total, weights = total + part * 100 // capacity * weight, weights + weight
+        return total // weights if weights else 0
+
+    def of_many(self, requests: Amounts, load: Callable[[str], tuple[Scores, Scores]]) -> Scores | None:
+        """The same over arrays. None if no resource counts."""
+
+        def parts() -> Iterable[tuple[int, Scores, Scores]]:
+            for name, weight in self.counted(requests):
+                used, capacity = load(name)
+                yield weight, (percent_used if self.most_allocated else percent_free)(used, capacity), capacity
+
+        mean = weighted_mean(parts())
+        return None if mean is None else np.floor(mean, out=mean)
