@@ -41,6 +41,11 @@ class Device(Value, frozen=True):
     #: Whether any pod holds a share, however small.
     in_use: bool = False
 
+    @property
+    def switch(self) -> str:
+        """Its PCIe switch, or empty if that is unknown."""
+        return self.position.switch if self.position else ""
+
     def free(self, resource: str) -> int:
         """Below zero if the device has shrunk or failed under its pods."""
         return (self.capacity.get(resource, 0) if self.healthy else 0) - self.used.get(resource, 0)
@@ -57,28 +62,24 @@ class NodeDevices(Value, frozen=True):
     partitions: str = ""
 
     def of_type(self, kind: str) -> tuple[Device, ...]:
-        return tuple(device for device in self.devices if device.type == kind)
+        return tuple([device for device in self.devices if device.type == kind])
+
+    @property
+    def used_vfs(self) -> set[str]:
+        return {bus for device in self.devices for bus in device.used_vfs}
 
     def find(self, kind: str, minor: int) -> Device | None:
         return next((device for device in self.devices if device.minor == minor and device.type == kind), None)
 
     def holding(self, shares: Iterable[Share]) -> "NodeDevices":
         """These devices once `shares` are in use as well."""
-        held: dict[tuple[str, int], list[Share]] = {}
-        for share in shares:
-            held.setdefault((share.type, share.minor), []).append(share)
-        if not held:
-            return self
-        devices = (
-            _holding(device, mine) if (mine := held.get((device.type, device.minor))) else device
-            for device in self.devices
-        )
-        return NodeDevices(tuple(devices), self.labels, self.partitions)
+        held = tuple([(share.type, share.minor, share.resources, share.vfs) for share in shares])
+        return _node_holding(self, held) if held else self
 
     def objection(self, shares: tuple[Share, ...]) -> str | None:
         """Why `shares` cannot be given out, if they cannot."""
         seen: set[tuple[str, int]] = set()
-        taken = {bus for device in self.devices for bus in device.used_vfs}
+        taken = self.used_vfs
         for share in shares:
             device, name = self.find(share.type, share.minor), f"{share.type} {share.minor}"
             if device is None:
@@ -97,13 +98,24 @@ class NodeDevices(Value, frozen=True):
         return None
 
 
-def _holding(device: Device, shares: list[Share]) -> Device:
-    return msgspec.structs.replace(
-        device,
-        used=Frozen(total([device.used, *(share.resources for share in shares)])),
-        used_vfs=device.used_vfs.union(vf.bus_id for share in shares for vf in share.vfs),
-        in_use=True,
-    )
+#: A share without its id.
+_Held = tuple[str, int, Amounts, tuple[VirtualFunction, ...]]
+
+
+# Both are remembered so that nodes and devices in a like state are mostly one object, which is compared at a glance.
+@lru_cache(maxsize=2048)
+def _node_holding(node: NodeDevices, held: tuple[_Held, ...]) -> NodeDevices:
+    devices = {(device.type, device.minor): device for device in node.devices}
+    for kind, minor, amounts, vfs in held:
+        if device := devices.get((kind, minor)):
+            devices[kind, minor] = _device_holding(device, amounts, vfs)
+    return NodeDevices(tuple(devices.values()), node.labels, node.partitions)
+
+
+@lru_cache(maxsize=8192)
+def _device_holding(device: Device, amounts: Amounts, vfs: tuple[VirtualFunction, ...]) -> Device:
+    used_vfs = device.used_vfs.union(vf.bus_id for vf in vfs) if vfs else device.used_vfs
+    return msgspec.structs.replace(device, used=Frozen(total([device.used, amounts])), used_vfs=used_vfs, in_use=True)
 
 
 class Inventory(Value, frozen=True):

@@ -1,0 +1,1 @@
+"""DeviceShare: gives a pod its GPUs, NICs and FPGAs."""

@@ -1,5 +1,133 @@
-from berth.engine.plugin import Plugin
+"""DeviceShare: the steps of the plugin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from berth.engine.claim import Claim, Proposal
+from berth.engine.cluster import Change, Cluster
+from berth.engine.hints import Alignment
+from berth.engine.nodes import Nodes
+from berth.engine.plugin import Plugin, Shortfall
+from berth.engine.verdict import Mask, Reason, Scores, Unschedulable, Verdict, scaled
+from berth.model.devices import DEVICES
+from berth.model.node import NODES
+from berth.model.pod import Pod
+from berth.model.state import NodeState
+from berth.plugins.devices.args import DeviceShareArgs
+from berth.plugins.devices.chooser import Aligned, Chooser, Demand
+from berth.plugins.devices.extensions import load_adapters, load_allocator
+from berth.plugins.devices.machine import machine_of
+from berth.plugins.devices.needs import DeviceRequest, read_request
+from berth.plugins.devices.packing.packer import Packer
+from berth.plugins.devices.shortfall import shortfall_of
+from berth.plugins.devices.templates import Templates, templates_kind
+from berth.plugins.devices.vendors.adaption import Adaption
 
 
-class DeviceShare(Plugin[None]):
-    pass
+@dataclass(slots=True)
+class Want:
+    pod: Pod
+    #: None for a pod without devices, which LeastFragmentation still scores.
+    demand: Demand | None
+    #: The demand again, unless devices are to have no say in the choice of NUMA nodes.
+    hint_source: Demand | None = None
+    alignment: Alignment | None = None
+    #: The node scores before scaling, which come with the filter's verdict.
+    scores: Scores | None = None
+
+    @property
+    def wants_cards(self) -> bool:
+        return self.demand is not None and "gpu" in self.demand.request.needs
+
+
+class DeviceShare(Plugin[Want]):
+    Args = DeviceShareArgs
+    args: DeviceShareArgs
+
+    def __init__(self, args: DeviceShareArgs, cluster: Cluster) -> None:
+        super().__init__(args, cluster)
+        adapts = cluster.features.get("DevicePluginAdaption", True)
+        adapters = load_adapters(args, cluster.folder)
+        self._chooser = Chooser(args, load_allocator(args, cluster.folder), adapters if adapts else {})
+        self._adaption = Adaption(adapters, cluster) if adapts else None
+        self._packer = Packer(cluster) if args.scoring_strategy.type == "LeastFragmentation" else None
+        source = args.gpu_shared_resource_templates_config
+        self._templates = templates_kind(source.config_map_namespace, source.config_map_name)
+        self.watches = (self._templates,) if source.matched_resources else ()
+        self.wakes_on = (NODES, DEVICES, Change.POD_LEFT, self._templates)
+
+    async def pre_filter(self, pod: Pod) -> Want | None:
+        if (request := read_request(pod)) is None:
+            return Want(pod, None) if self._packer else None
+        demand = Demand(self._chooser, request, self._templates_for(request))
+        return Want(pod, demand, None if self.args.disable_alignment else demand)
+
+    def link(self, want: Want, wants: Sequence[object]) -> Want:
+        want.alignment = Alignment.of(wants) if want.hint_source else None
+        return want
+
+    async def filter(self, want: Want, nodes: Nodes) -> Verdict | None:
+        if want.demand is None:
+            return None
+        verdict, scores = await _judge(want.demand, want.alignment, nodes)
+        if nodes.cluster is nodes:
+            want.scores = scores
+        unlocked = self._adaption.unlocked(want.pod, nodes) if self._adaption and want.wants_cards else None
+        return Verdict.all_of(verdict, unlocked) if unlocked else verdict
+
+    async def score(self, want: Want, nodes: Nodes, feasible: Mask) -> Scores | None:
+        if self._packer:
+            return await self._packer.node_scores(want.pod.spec, nodes, feasible)
+        if want.demand is None:
+            return None
+        raw = (await _judge(want.demand, want.alignment, nodes))[1] if want.scores is None else want.scores
+        return scaled(raw, feasible)
+
+    async def reserve(self, want: Want, node: NodeState, proposal: Proposal) -> None:
+        demand, machine = want.demand, machine_of(node)
+        if demand is None or machine is None:
+            return
+        zones = want.alignment.affinity(want.alignment.facet(node)) if want.alignment else None  # type: ignore[arg-type]
+        if isinstance(zones, Reason):
+            raise Unschedulable(zones)
+        shares = demand.shares(machine, zones)
+        if isinstance(shares, Reason):
+            raise Unschedulable(shares)
+        if self._packer and want.wants_cards:
+            card_scores = self._packer.card_scores(want.pod.spec, node)
+            packed = self._chooser.choose(demand, machine, zones, self._chooser.scorer, card_scores)
+            shares = shares if isinstance(packed, Reason) else packed  # the best card may have no NIC beside it
+        assert node.inventory, "only a listed device can have been chosen"
+        id_of = node.inventory.id_of
+        proposal.devices = tuple([msgspec.structs.replace(each, id=id_of(each.type, each.minor)) for each in shares])
+
+    def claimed(self, want: Want, claim: Claim) -> None:
+        if self._adaption and want.demand:
+            self._adaption.claimed(claim)
+
+    async def pre_bind(self, want: Want, claim: Claim) -> None:
+        if self._adaption and want.demand:
+            await self._adaption.pre_bind(claim)
+
+    def shortfall(self, want: Want, node: NodeState) -> Shortfall | None:
+        return shortfall_of(want.demand.request, node.devices) if want.demand and node.devices else None
+
+    def _templates_for(self, request: DeviceRequest) -> Templates | None:
+        source = self.args.gpu_shared_resource_templates_config
+        if not request.shares_a_card or request.needs["gpu"].per_device.keys().isdisjoint(source.matched_resources):
+            return None
+        key = f"{source.config_map_namespace}/{source.config_map_name}"
+        return self.cluster.objects(self._templates).get(key) or Templates(problem=f"there is no ConfigMap {key}")
+
+
+async def _judge(demand: Demand, alignment: Alignment | None, nodes: Nodes) -> tuple[Verdict, Scores]:
+    """Only under a NUMA policy does the answer depend on more than the devices."""
+    if not alignment or not (governed := nodes.column(alignment.governs, np.bool_)).any():
+        everywhere = await nodes.judge(machine_of, demand)
+        return everywhere.verdict, everywhere.scores
+    free = await nodes.judge(machine_of, demand, ~governed)
+    aligned = await nodes.judge(alignment.facet, Aligned(demand, alignment), governed)
+    return Verdict.all_of(free.verdict, aligned.verdict), np.where(governed, aligned.scores, free.scores)

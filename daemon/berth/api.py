@@ -1,0 +1,45 @@
+"""All that a scheduling plugin, an allocator or a vendor adapter needs. Other modules may change without notice."""
+
+from berth.engine.claim import Claim, Proposal
+from berth.engine.cluster import Change, Cluster
+from berth.engine.nodes import Nodes
+from berth.engine.plugin import Plugin
+from berth.engine.verdict import Mask, Reason, Scores, Unschedulable, Verdict
+from berth.model.allocation import Share
+from berth.model.devices import Device
+from berth.model.node import Node
+from berth.model.pod import Pod
+from berth.model.state import NodeState
+from berth.model.strict import Settings
+from berth.model.values import Value
+from berth.plugins.devices.allocators.base import Allocator
+from berth.plugins.devices.allocators.default import DefaultAllocator
+from berth.plugins.devices.needs import DeviceRequest
+from berth.plugins.devices.offer import Offer
+from berth.plugins.devices.vendors.base import VendorAdapter
+
+__all__ = [
+    "Allocator",
+    "Change",
+    "Claim",
+    "Cluster",
+    "DefaultAllocator",
+    "Device",
+    "DeviceRequest",
+    "Mask",
+    "Node",
+    "NodeState",
+    "Nodes",
+    "Offer",
+    "Plugin",
+    "Pod",
+    "Proposal",
+    "Reason",
+    "Scores",
+    "Settings",
+    "Share",
+    "Unschedulable",
+    "Value",
+    "VendorAdapter",
+    "Verdict",
+]

@@ -1,0 +1,1 @@
+"""Allocators: the strategies that pick devices on one node."""

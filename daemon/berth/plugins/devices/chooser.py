@@ -1,0 +1,180 @@
+"""From a request and a node to the exact shares. The filter, the NUMA hints and reserve all come through here."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from berth.engine.hints import Alignment, HintSource, Quota, Scene, Zones
+from berth.engine.nodes import Facet
+from berth.engine.verdict import Reason
+from berth.model.allocation import Share
+from berth.model.devices import Device, NodeDevices
+from berth.model.values import Frozen, Value
+from berth.plugins.devices.allocators.base import Allocator
+from berth.plugins.devices.allocators.checks import consult
+from berth.plugins.devices.allocators.default import insufficient
+from berth.plugins.devices.args import DeviceShareArgs, Model
+from berth.plugins.devices.machine import MODEL, VENDOR, WELL_PLANNED, Machine, machine_of
+from berth.plugins.devices.needs import ISOLATION, DeviceRequest
+from berth.plugins.devices.offer import NO_NUMA_NODE, free_function, is_eligible, make_offer
+from berth.plugins.devices.scoring import Scorer
+from berth.plugins.devices.templates import Templates
+from berth.plugins.devices.vendors.base import VendorAdapter
+
+PROOFS_KEPT = 4096
+_UNSCORED = Scorer()
+
+Shares = tuple[Share, ...]
+
+
+class Chooser:
+    """One profile's way of choosing."""
+
+    def __init__(self, args: DeviceShareArgs, allocator: Allocator, adapters: Mapping[str, VendorAdapter]) -> None:
+        self.scorer = args.scoring_strategy.scorer()
+        self._args, self._allocator, self._adapters = args, allocator, adapters
+        #: `choose`, remembered: reserve then books the very proof that passed the filter.
+        self.proof = lru_cache(maxsize=PROOFS_KEPT)(self.choose)
+
+    def choose(
+        self,
+        demand: "Demand",
+        machine: Machine,
+        zones: Zones | None,
+        scorer: Scorer,
+        card_scores: Mapping[int, float] | None = None,
+    ) -> Shares | Reason:
+        """The shares have no ids yet. `card_scores`, by minor, take the place of the GPUs' device scores."""
+        node = machine.devices
+        template = self._way_to_share(demand, machine) if demand.request.shares_a_card else ""
+        if isinstance(template, Reason):
+            return template
+        request = _counted(demand.request, node)
+        if isinstance(request, Reason):
+            return request
+        offer = make_offer(request, machine, scorer, zones)
+        if card_scores:
+            scores = offer.scores
+            offer = offer.ranked(lambda each: card_scores[each.minor] if each.type == "gpu" else scores[each])
+        chosen = consult(self._allocator, self._args.allocator or "default", request, offer)
+        if isinstance(chosen, Reason):
+            return chosen
+        shares = tuple([_share(request, device, node, template) for device in chosen])
+        return self._vendor_objection(node, shares) or shares
+
+    def _way_to_share(self, demand: "Demand", machine: Machine) -> str | Reason:
+        """The template's name, empty if none is needed, or why the pod cannot share a card here."""
+        request, templates = demand.request, demand.templates
+        if request.isolation_provider not in (None, machine.isolation_provider):
+            return Reason(f"node(s) didn't match the pod's label {ISOLATION}", curable=False)
+        if Model(machine.vendor, machine.model) in self._args.gpu_share_unsupported_models:
+            return Reason(f"the model {machine.vendor} {machine.model} does not support GPU Share", curable=False)
+        if templates is None:
+            return ""
+        why = f" ({templates.problem})" if templates.problem else ""
+        name = templates.name_of(machine.vendor, machine.model, request.needs["gpu"].per_device)
+        return name or Reason(f"no matched GPU shared resource template{why}", curable=False)
+
+    def _vendor_objection(self, node: NodeDevices, shares: Shares) -> Reason | None:
+        adapter = self._adapters.get(node.labels.get(VENDOR, ""))
+        if adapter and (cards := cards_of(shares)) and (why := adapter.objection(cards, node.labels.get(MODEL, ""))):
+            return Reason(str(why), curable=False)
+        return None
+
+
+class Demand(HintSource, frozen=True):
+    """A request under one profile. Called, it is the question that the filter and the score put to each node."""
+
+    chooser: Chooser
+    request: DeviceRequest
+    #: Those that the request must match one of, or None if it need not.
+    templates: Templates | None = None
+
+    def __call__(self, machine: Machine | None, zones: Zones | None = None) -> float | Reason:
+        if machine is None:
+            return 0
+        shares = self.shares(machine, zones)
+        return shares if isinstance(shares, Reason) else self._node_score(machine.devices, zones)
+
+    def shares(self, machine: Machine, zones: Zones | None) -> Shares | Reason:
+        return self.chooser.proof(self, machine, zones, self.chooser.scorer)
+
+    @property
+    def facet(self) -> Facet:
+        return machine_of
+
+    @property
+    def weight(self) -> int:
+        return len(self.request.needs)
+
+    def zones(self, seen: Machine | None) -> Zones | None:
+        return (_zones_of(seen.devices.devices) or None) if seen else None
+
+    def trial(self, seen: Machine, within: Zones) -> frozenset[int] | Reason:
+        shares = self.chooser.proof(self, seen, within, _UNSCORED)
+        return shares if isinstance(shares, Reason) else frozenset(card.minor for card in cards_of(shares))
+
+    def quotas(self, seen: Machine) -> Iterator[Quota]:
+        fitting = make_offer(self.request, seen, _UNSCORED, None).scores
+        for kind, need in self.request.needs.items():
+            counts = Counter(each.position.numa for each in fitting if each.type == kind and each.position)
+            yield Quota(need.count - counts.pop(NO_NUMA_NODE, 0), Frozen(counts))
+
+    def anchors(self, seen: Machine) -> Zones:
+        minors = self.trial(seen, self.zones(seen) or frozenset())
+        if isinstance(minors, Reason):
+            return frozenset()
+        return _zones_of(card for card in seen.devices.of_type("gpu") if card.minor in minors)
+
+    def _node_score(self, node: NodeDevices, zones: Zones | None) -> int:
+        request, total = self.request, 0
+        planned = request.joint and request.takes_whole_cards and node.labels.get(WELL_PLANNED) == "true"
+        for kind in request.joint[:1] if planned else request.needs:
+            need = request.needs[kind]
+            eligible = [device for device in node.of_type(kind) if is_eligible(need, device, zones)]
+            total += self.chooser.scorer.score(eligible, need.per_device)
+        return total
+
+
+class Aligned(Value, frozen=True):
+    """The same question for a node under a NUMA policy."""
+
+    demand: Demand
+    alignment: Alignment
+
+    def __call__(self, scene: Scene) -> float | Reason:
+        machine = scene.sources[self.alignment.sources.index(self.demand)]
+        zones = self.alignment.affinity(scene) if machine else None
+        return zones if isinstance(zones, Reason) else self.demand(machine, zones)
+
+
+def cards_of(shares: Sequence[Share]) -> list[Share]:
+    return [share for share in shares if share.type == "gpu"]
+
+
+def _zones_of(devices: Iterable[Device]) -> Zones:
+    return frozenset(device.position.numa for device in devices if device.position) - {NO_NUMA_NODE}
+
+
+def _counted(request: DeviceRequest, node: NodeDevices) -> DeviceRequest | Reason:
+    """With this node's count for each need that is `on_all`, unless the node lacks the hardware altogether."""
+    for kind, need in request.needs.items():
+        listed = node.of_type(kind)
+        if need.on_all:
+            listed = tuple(device for device in listed if need.selector.matches(device.labels))
+            request = replace(request, needs=Frozen({**request.needs, kind: replace(need, count=len(listed))}))
+        if not listed:
+            return insufficient(kind, curable=False)
+        if need.vf_selector is not None and not any(device.vf_groups for device in node.of_type(kind)):
+            return Reason(f"Insufficient {kind} VirtualFunctions", curable=False)
+    return request
+
+
+def _share(request: DeviceRequest, device: Device, node: NodeDevices, template: str) -> Share:
+    need = request.needs[device.type]
+    function = free_function(need, device, node)
+    functions = (function,) if function else ()
+    template = template if device.type == "gpu" else ""
+    return Share(device.type, device.minor, need.amounts_on(device), vfs=functions, template=template)

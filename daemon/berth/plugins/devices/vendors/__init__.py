@@ -1,0 +1,1 @@
+"""Vendor adapters: what each vendor's device plugin needs of the scheduler."""
