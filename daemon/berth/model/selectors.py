@@ -87,17 +87,22 @@ class NodeTerm(Value, frozen=True, rename="camel"):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
-    def matches(self, name: str, labels: Labels) -> bool:
+    @property
+    def well_formed(self) -> bool:
         return (
             bool(self.match_expressions or self.match_fields)
-            and all(each.well_formed and each.matches(labels) for each in self.match_expressions)
+            and all(each.well_formed for each in self.match_expressions)
             and all(
-                each.key == "metadata.name"
-                and each.operator in ("In", "NotIn")
-                and len(each.values) == 1
-                and each.matches({each.key: name})
+                each.key == "metadata.name" and each.operator in ("In", "NotIn") and len(each.values) == 1
                 for each in self.match_fields
             )
+        )
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        return (
+            self.well_formed
+            and all(each.matches(labels) for each in self.match_expressions)
+            and all(each.matches({each.key: name}) for each in self.match_fields)
         )
 
 

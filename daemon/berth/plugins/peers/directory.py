@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from berth.model.pod import Pod
 from berth.model.selectors import Selector
+from berth.model.shelves import Shelves
 
 T = TypeVar("T", bound=Hashable)
 Clues = Collection[Hashable]
@@ -34,29 +35,27 @@ class Directory(Generic[T]):
     def __init__(self) -> None:
         self._copies: Counter[T] = Counter()
         self._filed_under: dict[T, Clues] = {}
-        self._shelves: dict[Hashable, set[T]] = {}
+        self._shelves: Shelves[Hashable, T] = Shelves()
 
     def add(self, entry: T, choices: Sequence[Clues]) -> None:
         self._copies[entry] += 1
         if entry not in self._filed_under:
             clues = self._filed_under[entry] = min(choices, key=self._crowding, default=(_ANY_POD,))
             for clue in clues:
-                self._shelves.setdefault(clue, set()).add(entry)
+                self._shelves.add(clue, entry)
 
     def remove(self, entry: T) -> None:
         self._copies[entry] -= 1
         if not self._copies[entry]:
             del self._copies[entry]
             for clue in self._filed_under.pop(entry):
-                self._shelves[clue].remove(entry)
-                if not self._shelves[clue]:
-                    del self._shelves[clue]
+                self._shelves.remove(clue, entry)
 
     def candidates(self, pod: Pod) -> Iterator[T]:
         """Every entry that selects the pod, once, and a few that do not."""
         if self._shelves:
             for clue in (*clues_of(pod), _ANY_POD):
-                yield from self._shelves.get(clue, ())
+                yield from self._shelves[clue]
 
     def _crowding(self, clues: Clues) -> int:
-        return sum(len(self._shelves.get(clue, ())) for clue in clues)
+        return sum(len(self._shelves[clue]) for clue in clues)

@@ -1,0 +1,1 @@
+"""Plugins that place a pod where its volumes can follow."""

@@ -1,0 +1,147 @@
+"""Writes a pod's promises to the API server, and waits for the volume controller and provisioners to keep them."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import msgspec
+
+from berth.engine.api import ApiError, Json
+from berth.engine.cluster import Cluster
+from berth.engine.verdict import Unschedulable
+from berth.model.kinds import Kind
+from berth.model.node import NODES
+from berth.plugins.volumes.objects import CLAIMS, SELECTED_NODE, VOLUMES, PersistentVolume, VolumeClaim
+from berth.plugins.volumes.places import site_of
+from berth.plugins.volumes.supply import Promise, Supply, could_hold
+
+T = TypeVar("T")
+
+WRITE_TRIES = 5
+#: Between two looks that no change prompted. They notice a node that has gone, and a write that no watch ever showed.
+RECHECK_SECONDS = 5.0
+_BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
+
+
+async def fulfil(promises: Sequence[Promise], cluster: Cluster, seconds: float) -> None:
+    """Returns once every claim is bound. Unschedulable means that the pod must start over.
+
+    No write is ever taken back: the controller may have acted on it, and it serves the pod's next attempt as well.
+    """
+    keepers = [_Keeper(promise, cluster) for promise in promises]
+    for keeper in keepers:
+        await keeper.write()
+    deadline = asyncio.get_running_loop().time() + seconds
+    while True:
+        changed = asyncio.Event()
+        with cluster.service(Supply).listening((each for keeper in keepers for each in keeper.objects()), changed):
+            waiting = [keeper for keeper in keepers if not await keeper.is_kept()]
+            if not waiting:
+                return
+            left = deadline - asyncio.get_running_loop().time()
+            if left <= 0:
+                raise waiting[0].broken(f"was not bound within {seconds:g} s")
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(left, RECHECK_SECONDS)):
+                    await changed.wait()
+
+
+class _Keeper:
+    def __init__(self, promise: Promise, cluster: Cluster) -> None:
+        self._claim, self._node_name, self._volume_name = promise.claim, promise.node_name, promise.volume_name
+        self._cluster = cluster
+
+    async def write(self) -> None:
+        if self._volume_name:
+            await self._edit(VOLUMES, VOLUMES.path(name=self._volume_name), self._reserve)
+        else:
+            await self._edit(CLAIMS, CLAIMS.path(self._claim.namespace, self._claim.name), self._select)
+
+    def objects(self) -> list[tuple[Kind[Any], str]]:
+        claim = self._cluster.objects(CLAIMS).get(self._claim.key, self._claim)
+        return [(CLAIMS, claim.key), (VOLUMES, claim.volume_name or self._volume_name)]
+
+    async def is_kept(self) -> bool:
+        claim, node = (
+            self._cluster.objects(CLAIMS).get(self._claim.key),
+            self._cluster.objects(NODES).get(self._node_name),
+        )
+        if claim is None or claim.uid != self._claim.uid or claim.deleting:
+            raise self.broken("was deleted")
+        if node is None:
+            raise self.broken(f"was meant for node {self._node_name}, which is gone")
+        if not claim.bound:
+            await self._check_write(claim)
+            return False
+        volume = self._cluster.objects(VOLUMES).get(claim.volume_name)
+        if volume and not volume.place.includes(site_of(node)):
+            raise self.broken(f'was bound to persistentvolume "{volume.name}", which node {node.name} cannot reach')
+        return volume is not None
+
+    def broken(self, what: str) -> Unschedulable:
+        return Unschedulable(f'persistentvolumeclaim "{self._claim.name}" {what}')
+
+    async def _check_write(self, claim: VolumeClaim) -> None:
+        """The watch may not show the write yet, so only the server can say that it was removed."""
+        if self._volume_name:
+            if not self._is_reserved(self._cluster.objects(VOLUMES).get(self._volume_name)):
+                volume, _ = await self._read(VOLUMES, VOLUMES.path(name=self._volume_name))
+                if not self._is_reserved(volume):
+                    raise self.broken(f'lost its reservation of persistentvolume "{self._volume_name}"')
+        elif not self._is_selected(claim):
+            claim, _ = await self._read(CLAIMS, CLAIMS.path(claim.namespace, claim.name))
+            if not self._is_selected(claim):
+                raise self.broken(f"could not be provisioned for node {self._node_name}")
+
+    def _is_reserved(self, volume: PersistentVolume | None) -> bool:
+        return bool(volume and volume.claim_ref and volume.claim_ref.names(self._claim))
+
+    def _is_selected(self, claim: VolumeClaim) -> bool:
+        return claim.selected_node == self._node_name or bool(claim.volume_name)
+
+    def _reserve(self, volume: PersistentVolume) -> Json | None:
+        if self._is_reserved(volume):
+            return None
+        claim = self._claim
+        if not volume.free or not could_hold(volume, claim):
+            raise self.broken(f'cannot have persistentvolume "{volume.name}" any more')
+        reference = {"apiVersion": "v1", "kind": CLAIMS.name, "namespace": claim.namespace, "name": claim.name}
+        return {
+            "metadata": {"annotations": {_BOUND_BY_CONTROLLER: "yes"}},
+            "spec": {"claimRef": {**reference, "uid": claim.uid}},
+        }
+
+    def _select(self, claim: VolumeClaim) -> Json | None:
+        if claim.uid != self._claim.uid:
+            raise self.broken("was deleted")
+        if self._is_selected(claim):
+            return None
+        if claim.selected_node:
+            raise self.broken(f"is being provisioned for node {claim.selected_node}")
+        return {"metadata": {"annotations": {SELECTED_NODE: self._node_name}}}
+
+    async def _edit(self, kind: Kind[T], path: str, change: Callable[[T], Json | None]) -> None:
+        """A compare-and-swap, since another scheduler may want the same volume or claim."""
+        for _ in range(WRITE_TRIES):
+            current, version = await self._read(kind, path)
+            if (patch := change(current)) is None:
+                return
+            patch["metadata"]["resourceVersion"] = version
+            try:
+                await self._cluster.api.patch(path, patch)
+                return
+            except ApiError as error:
+                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                    raise
+        raise self.broken(f"could not be reserved: the {kind.name} keeps changing")
+
+    async def _read(self, kind: Kind[T], path: str) -> tuple[T, str]:
+        try:
+            stored = await self._cluster.api.get(path)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                raise self.broken(f"cannot be bound: the {kind.name} was deleted") from None
+            raise
+        return kind.parse(msgspec.json.encode(stored)), stored["metadata"]["resourceVersion"]

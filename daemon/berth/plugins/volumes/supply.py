@@ -1,0 +1,113 @@
+"""The volumes and capacity that unbound claims can draw on, less what is promised to pods on their way."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from berth.engine.claim import Claim
+from berth.engine.cluster import Cluster, Service
+from berth.model.kinds import Kind
+from berth.model.shelves import Shelves
+from berth.plugins.volumes.objects import CAPACITIES, CLAIMS, VOLUMES, Capacity, PersistentVolume, VolumeClaim
+from berth.plugins.volumes.stock import Stock
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Promise:
+    """How an unbound claim is to be served, for a pod on this node."""
+
+    claim: VolumeClaim
+    node_name: str
+    #: Empty if a volume is to be provisioned.
+    volume_name: str = ""
+
+
+class Supply(Service):
+    watches = (VOLUMES, CLAIMS, CAPACITIES)
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        #: Both by storage class.
+        self.volumes: dict[str, Stock[PersistentVolume]] = defaultdict(Stock)
+        self.capacities: dict[str, Stock[Capacity]] = defaultdict(Stock)
+        #: By the pod's UID, for as long as it has a claim on a node.
+        self.promises: dict[str, list[Promise]] = {}
+        self._stocked: dict[str, PersistentVolume] = {}
+        self._by_claim: Shelves[str, Promise] = Shelves()
+        self._by_volume: Shelves[str, Promise] = Shelves()
+        #: By a claim's key, the volumes whose `claimRef` has it.
+        self._referring: Shelves[str, str] = Shelves()
+        self._listeners: Shelves[tuple[Kind[Any], str], asyncio.Event] = Shelves()
+
+    def observe(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is CAPACITIES:
+            if old:
+                self.capacities[old.storage_class].remove(old)
+            if new:
+                self.capacities[new.storage_class].add(new)
+            return
+        key = (new or old).key if kind is CLAIMS else (new or old).name
+        if kind is VOLUMES:
+            if old and old.claim_ref:
+                self._referring.remove(old.claim_ref.key, key)
+            if new and new.claim_ref:
+                self._referring.add(new.claim_ref.key, key)
+            self._restock(key)
+        for listener in self._listeners[kind, key]:
+            listener.set()
+
+    def selected_node(self, claim: VolumeClaim) -> str:
+        """The node that a volume is being provisioned for, if any."""
+        promised = (each.node_name for each in self._by_claim[claim.uid] if not each.volume_name)
+        return claim.selected_node or next(promised, "")
+
+    def reserved_volume(self, claim: VolumeClaim) -> PersistentVolume | None:
+        """The volume that is set aside for the claim, by its `claimRef` or by a promise."""
+        names = (*self._referring[claim.key], *(each.volume_name for each in self._by_claim[claim.uid]))
+        for volume in filter(None, map(self.cluster.objects(VOLUMES).get, names)):
+            if could_hold(volume, claim) and (volume.claim_ref.names(claim) if volume.claim_ref else volume.free):
+                return volume
+        return None
+
+    def promise(self, holder: Claim, promises: list[Promise]) -> None:
+        """They last as long as the pod's claim on its node. By then the API server has them, or never will."""
+        self.promises[holder.pod.uid] = promises
+        holder.on_end(lambda: self._withdraw(holder.pod.uid))
+        for each in promises:
+            self._by_claim.add(each.claim.uid, each)
+            self._by_volume.add(each.volume_name, each)
+            self._restock(each.volume_name)
+
+    @contextlib.contextmanager
+    def listening(self, objects: Iterable[tuple[Kind[Any], str]], event: asyncio.Event) -> Iterator[None]:
+        """Sets the event whenever one of these volumes or claims changes."""
+        objects = set(objects)
+        for each in objects:
+            self._listeners.add(each, event)
+        try:
+            yield
+        finally:
+            for each in objects:
+                self._listeners.remove(each, event)
+
+    def _withdraw(self, uid: str) -> None:
+        for each in self.promises.pop(uid):
+            self._by_claim.remove(each.claim.uid, each)
+            self._by_volume.remove(each.volume_name, each)
+            self._restock(each.volume_name)
+
+    def _restock(self, name: str) -> None:
+        if old := self._stocked.pop(name, None):
+            self.volumes[old.traits.storage_class].remove(old)
+        volume = self.cluster.objects(VOLUMES).get(name)
+        if volume and volume.free and not self._by_volume[name]:
+            self._stocked[name] = volume
+            self.volumes[volume.traits.storage_class].add(volume)
+
+
+def could_hold(volume: PersistentVolume, claim: VolumeClaim) -> bool:
+    """What is asked even of a volume that somebody has set aside for the claim."""
+    return volume.traits.is_like(claim.traits) and volume.size >= claim.size and not volume.deleting
