@@ -7,10 +7,12 @@ import msgspec
 
 from berth.config.files import parse_configuration
 from berth.config.profiles import build_profiles
-from berth.engine.claim import Claim
+from berth.engine.claim import Claim, Failure
 from berth.engine.cluster import Cluster
 from berth.engine.engine import Engine
+from berth.engine.profile import STEPS, Member, Profile
 from berth.model.kinds import object_key
+from berth.model.pod import parse_pod
 from berth.sandbox import manifests
 
 CLUSTER_SCOPED = {
@@ -36,6 +38,17 @@ class World:
         self.manifests = {}
         self._numbers = itertools.count(1)
 
+    def plug_in(self, plugin_class):
+        """Adds a plugin without args after all others, and returns it."""
+        [profile] = self.engine.profiles.values()
+        added = Member(plugin_class.__name__, plugin_class(None, self.cluster))
+        points = {
+            point: [*dict.fromkeys(member for step in steps for member in profile.steps[step]), added]
+            for point, steps in STEPS.items()
+        }
+        self.engine.configure([Profile(profile.name, points)])
+        return added.plugin
+
     def apply(self, manifest):
         """Adds or replaces an object, and returns it as parsed."""
         manifest = copy.deepcopy(manifest)
@@ -51,8 +64,12 @@ class World:
         self.engine.apply(kind, key, parsed)
         return parsed
 
+    def edit(self, name, patch, kind="Pod", namespace="default"):
+        """Applies a merge patch."""
+        return self.apply(_merged(self.manifests[kind, _key(name, kind, namespace)], patch))
+
     def delete(self, name, kind="Pod", namespace="default"):
-        key = name if kind in CLUSTER_SCOPED else f"{namespace}/{name}"
+        key = _key(name, kind, namespace)
         del self.manifests[kind, key]
         self.engine.apply(self._kind(kind), key, None)
 
@@ -87,14 +104,37 @@ class World:
         assert not isinstance(result, Claim), f"{name} was placed on {result.pod.node_name}"
         return result.message
 
+    async def scores(self, plugin, requests=None, **shape):
+        """One plugin's score for each feasible node by name, or None if it gives none. The pod is not added."""
+        attempt = self.engine.attempt(parse_pod(msgspec.json.encode(manifests.pod("scored", requests, **shape))))
+        decision = await attempt.decide()
+        assert not isinstance(decision, Failure), decision.message
+        for member, scores in attempt.scores.items():
+            if member.name == plugin:
+                rows = zip(attempt.nodes.states, scores.tolist(), attempt.screening.fits, strict=True)
+                return {state.name: score for state, score, fits in rows if fits}
+        return None
+
     def confirm(self, claim):
-        manifest = copy.deepcopy(self.manifests["Pod", claim.pod.key])
-        meta = manifest["metadata"]
-        notes = {**(meta.get("annotations") or {}), **claim.annotations, **claim.pod.allocation.annotations()}
-        meta["annotations"] = {key: value for key, value in notes.items() if value is not None}
-        meta["labels"] = {**(meta.get("labels") or {}), **claim.labels}
-        manifest["spec"]["nodeName"] = claim.pod.node_name
-        return self.apply(manifest)
+        return self.apply(bound(self.manifests["Pod", claim.pod.key], claim))
 
     def _kind(self, name):
         return next(kind for kind in self.engine.watches() if kind.name == name)
+
+
+def bound(manifest, claim):
+    """The pod as it is once the claim's Binding has landed."""
+    metadata = {"annotations": claim.annotations | claim.pod.allocation.annotations(), "labels": claim.labels}
+    return _merged(manifest, {"metadata": metadata, "spec": {"nodeName": claim.pod.node_name}})
+
+
+def _key(name, kind, namespace):
+    return name if kind in CLUSTER_SCOPED else f"{namespace}/{name}"
+
+
+def _merged(old, patch):
+    if not isinstance(patch, dict):
+        return patch
+    old = old if isinstance(old, dict) else {}
+    merged = old | {key: _merged(old.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if value is not None}

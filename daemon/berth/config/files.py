@@ -5,7 +5,7 @@ from pathlib import Path
 from berth.config.schema import DEFAULTS, Configuration
 from berth.model.documents import read_yaml
 from berth.model.strict import convert
-from berth.model.values import Invalid
+from berth.model.values import Invalid, quoted
 
 
 def read_configuration(file: Path | None) -> Configuration:
@@ -20,9 +20,11 @@ def read_configuration(file: Path | None) -> Configuration:
 
 def parse_configuration(content: bytes) -> Configuration:
     documents = read_yaml(content)
-    if len(documents) != 1 or not isinstance(documents[0], dict):
-        raise Invalid(
-            f"the file holds {len(documents)} documents; it must hold one mapping, "
-            f"with apiVersion: {DEFAULTS.api_version} and kind: {DEFAULTS.kind}"
-        )
-    return convert(documents[0], Configuration)
+    wanted = f"it must hold one mapping, with apiVersion: {DEFAULTS.api_version} and kind: {DEFAULTS.kind}"
+    if len(documents) != 1:
+        raise Invalid(f"the file holds {len(documents)} documents; {wanted}")
+    if not isinstance(document := documents[0], dict):
+        raise Invalid(f"the file holds {quoted(document)}; {wanted}")
+    if document.get("kind") == "ConfigMap":
+        raise Invalid(f"the file holds a ConfigMap; {wanted}, so save the text under its `data` alone")
+    return convert(document, Configuration)

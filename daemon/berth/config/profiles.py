@@ -1,5 +1,6 @@
 """Turns a configuration's profiles into plugins at work."""
 
+import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -83,6 +84,8 @@ class _Builder:
         try:
             found = self._classes.get(name) or load(name, BUILT_IN, "berth.plugins", self._cluster.folder)
         except Unknown as error:
+            if name not in UNSUPPORTED and _is_slip(name):
+                raise Invalid(f"{path}: {error}") from None
             if self._skip_unsupported:
                 self._setup.skipped.add(name)
                 return False
@@ -129,6 +132,11 @@ class _Builder:
         args = ((each.name, msgspec.to_builtins(self._args[each.name][0])) for each in members)
         configs = tuple(PluginConfig(name, written) for name, written in args if written)
         return msgspec.structs.replace(self._settings, plugins=plugins, plugin_config=configs)
+
+
+def _is_slip(name: str) -> bool:
+    """Whether it all but spells one of Berth's own plugins. Skipping that would hide a typing error."""
+    return bool(difflib.get_close_matches(name[:100].lower(), [each.lower() for each in BUILT_IN], cutoff=0.9))
 
 
 def _multi_point(plugins: PluginSet) -> dict[str, int]:

@@ -1,15 +1,18 @@
 """The fields of a KubeSchedulerConfiguration, with Berth's defaults."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from berth.model.duration import parse_duration
 from berth.model.strict import Settings
+from berth.model.values import Invalid, quoted
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 Percentage = Annotated[int, msgspec.Meta(ge=0, le=100)]
+_OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 class ClientConnection(Settings, frozen=True):
@@ -31,13 +34,16 @@ class LeaderElection(Settings, frozen=True):
     resource_namespace: str = "kube-system"
 
     def __post_init__(self) -> None:
+        for field, name in (("resourceName", self.resource_name), ("resourceNamespace", self.resource_namespace)):
+            if self.leader_elect and not _OBJECT_NAME.fullmatch(name):
+                raise ValueError(f"{field} is {quoted(name)}; use lower-case letters, digits, '-' and '.'")
         duration, deadline, retry = self.seconds
         if not duration > deadline > 1.2 * retry > 0:
             raise ValueError(
                 f"leaseDuration is {self.lease_duration}, renewDeadline {self.renew_deadline} and retryPeriod "
                 f"{self.retry_period}; they must keep leaseDuration > renewDeadline > 1.2 x retryPeriod > 0"
             )
-        if self.leader_elect and self.resource_name in ("", "kube-scheduler"):
+        if self.leader_elect and self.resource_name == "kube-scheduler":
             raise ValueError(
                 f"resourceName is {self.resource_name!r}; give Berth a Lease of its own, such as 'berth', "
                 "or it would lock the default scheduler out"
@@ -46,10 +52,17 @@ class LeaderElection(Settings, frozen=True):
     @property
     def seconds(self) -> tuple[float, float, float]:
         return (
-            parse_duration(self.lease_duration),
-            parse_duration(self.renew_deadline),
-            parse_duration(self.retry_period),
+            _seconds("leaseDuration", self.lease_duration),
+            _seconds("renewDeadline", self.renew_deadline),
+            _seconds("retryPeriod", self.retry_period),
         )
+
+
+def _seconds(field: str, written: str) -> float:
+    try:
+        return parse_duration(written)
+    except Invalid as error:
+        raise Invalid(f"{field}: {error}") from None
 
 
 class PluginName(Settings, frozen=True, omit_defaults=True):

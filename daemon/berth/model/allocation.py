@@ -1,12 +1,14 @@
 """A pod's exact place on its node, and the annotations that are its only record."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
+from berth.model import limits
 from berth.model.cpuset import CpuSet, format_cpuset, parse_cpuset
 from berth.model.documents import read_json
 from berth.model.resources import WrittenAmounts, format_amount, parse_amounts
@@ -81,7 +83,7 @@ class _Entry(Wire):
 
 
 class _Zone(Wire):
-    node: int = 0
+    node: Annotated[int, msgspec.Meta(ge=0, lt=limits.NUMA_IDS)] = 0
     resources: WrittenAmounts | None = None
 
 
@@ -111,23 +113,21 @@ def _written(amounts: Amounts) -> WrittenAmounts:
 
 
 def _read_devices(text: str) -> Iterator[Share]:
-    for kind, entries in _fields(text).items():
-        for raw in _items(entries):
-            with contextlib.suppress(Invalid, msgspec.DecodeError):
-                entry = msgspec.convert(raw, _Entry)
-                extension = entry.extension or _Extension()
-                vfs = tuple(vf for vf in extension.vfs or () if vf)
-                amounts = _amounts(tuple((entry.resources or {}).items()))
-                yield Share(
-                    kind, entry.minor, amounts, entry.id or "", vfs, extension.gpu_shared_resource_template or ""
-                )
+    entries = ((kind, raw) for kind, listed in _fields(text).items() for raw in _items(listed))
+    for kind, raw in itertools.islice(entries, limits.DEVICES_A_NODE):
+        with contextlib.suppress(Invalid, msgspec.DecodeError):
+            entry = msgspec.convert(raw, _Entry)
+            extension = entry.extension or _Extension()
+            vfs = tuple(vf for vf in extension.vfs or () if vf)
+            amounts = _amounts(tuple((entry.resources or {}).items()))
+            yield Share(kind, entry.minor, amounts, entry.id or "", vfs, extension.gpu_shared_resource_template or "")
 
 
 def _read_status(text: str) -> tuple[CpuSet, tuple[ZoneShare, ...]]:
     fields, cpus, zones = _fields(text), 0, []
     with contextlib.suppress(Invalid):
         cpus = parse_cpuset(str(fields.get("cpuset", "")))
-    for raw in _items(fields.get("numaNodeResources")):
+    for raw in _items(fields.get("numaNodeResources"))[: limits.ZONES_A_POD]:
         with contextlib.suppress(Invalid, msgspec.DecodeError):
             zone = msgspec.convert(raw, _Zone)
             zones.append(ZoneShare(zone.node, _amounts(tuple((zone.resources or {}).items()))))

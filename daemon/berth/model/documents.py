@@ -1,17 +1,19 @@
 """Reads JSON and YAML that nobody has validated, within the stated limits."""
 
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 import yaml
 
 from berth.model import limits
-from berth.model.values import Invalid
+from berth.model.values import Invalid, quoted
 
 T = TypeVar("T")
 
 _STRINGS_AND_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_NUMBER_LENGTH = 100
 _TOO_DEEP = f"it nests more than {limits.NESTING} levels deep"
 
 
@@ -28,6 +30,36 @@ def read_json(text: str, shape: type[T]) -> T:
         return msgspec.json.decode(text, type=shape)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Invalid(str(error)) from None
+
+
+def at_any_depth(decode: Callable[[Any], T]) -> Callable[[bytes | msgspec.Raw], T]:
+    """Makes a decoder safe for what the API server sends.
+
+    Any user can nest a pod's `managedFields` 10,000 deep, and merely skipping that overflows the decoder's stack.
+    """
+
+    def safe(raw: bytes | msgspec.Raw) -> T:
+        try:
+            return decode(raw)
+        except RecursionError:
+            return decode(_pruned(bytes(raw).decode()).encode())
+
+    return safe
+
+
+def _pruned(text: str) -> str:
+    """With the objects and arrays at the nesting limit emptied. Berth reads nothing that deep."""
+    kept, start, depth = [], 0, 0
+    for token in _STRINGS_AND_BRACKETS.finditer(text):
+        if token[0] in "[{":
+            depth += 1
+            if depth == limits.NESTING:
+                kept.append(text[start : token.end()])
+        elif token[0] in "]}":
+            if depth == limits.NESTING:
+                start = token.start()
+            depth -= 1
+    return "".join(kept) + text[start:]
 
 
 def read_yaml(source: str | bytes) -> list[Any]:
@@ -70,13 +102,28 @@ def _check_expansion(source: str | bytes) -> None:
 
 
 class _Loader(yaml.CSafeLoader):
-    """Refuses a repeated key, where plain YAML would drop the first value without a word."""
+    """Yields only what JSON can hold, and refuses a repeated key, whose first value YAML would drop without a word."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        line, tag = node.start_mark.line + 1, node.tag.removeprefix("tag:yaml.org,2002:")
+        if tag == "timestamp":
+            return self.construct_scalar(node)  # type: ignore[arg-type]
+        if tag not in ("map", "seq", "str", "int", "float", "bool", "null"):
+            raise Invalid(f"line {line} has the tag {quoted(tag)}: write plain values, and put odd ones in quotes")
+        if tag in ("int", "float") and len(node.value) > _NUMBER_LENGTH:
+            raise Invalid(f"line {line} has a number of more than {_NUMBER_LENGTH} characters")
+        try:
+            return super().construct_object(node, deep)
+        except LookupError:
+            raise Invalid(f"line {line}: {quoted(node.value)} is not a valid {tag}") from None
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise Invalid(f"line {key.start_mark.line + 1} repeats the key {key.value!r}: keep one of them")
+                    raise Invalid(
+                        f"line {key.start_mark.line + 1} repeats the key {quoted(key.value)}: keep one of them"
+                    )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)

@@ -5,12 +5,13 @@ from functools import lru_cache
 
 import msgspec
 
+from berth.model import limits
 from berth.model.affinity import NodePreference, NodeRule, PodRules, Spread, Toleration, WireAffinity, WireSpread
 from berth.model.allocation import NOTHING, Allocation, read_allocation
 from berth.model.kinds import Kind, Metadata, RawJson, without_last_applied
 from berth.model.requests import NOMINAL, Demand, Port, WireContainer, WireContainerStatus, WireResources
 from berth.model.resources import WrittenAmounts, parse_amounts
-from berth.model.selectors import Selector
+from berth.model.selectors import NodeTerm, Selector
 from berth.model.values import EMPTY, Amounts, Frozen, Invalid, Labels, Value, Wire
 from berth.model.volumes import Volume
 
@@ -145,13 +146,15 @@ class _Shape(Wire, array_like=True):
 _decode_pod = msgspec.json.Decoder(_Pod).decode
 _decode_shape = msgspec.json.Decoder(_Shape).decode
 _encode = msgspec.json.Encoder().encode
+# Caches outlive their pods, so outsize entries stay out of them.
+_SHARED_BYTES, _SHARED_LABELS = 16_384, 64
 
 
 def parse_pod(raw: RawJson) -> Pod:
     wire = _decode_pod(raw)
     meta, spec, status = wire.metadata, wire.spec, wire.status
     namespace, node_name = sys.intern(meta.namespace or "default"), sys.intern(spec.node_name)
-    labels = _shared_labels(tuple(meta.labels.items())) if meta.labels else EMPTY
+    labels = _labels(meta.labels) if meta.labels else EMPTY
     annotations = Frozen(without_last_applied(meta.annotations)) if meta.annotations else EMPTY
     unscheduled, infeasible = None, False
     for condition in status.conditions:
@@ -169,7 +172,7 @@ def parse_pod(raw: RawJson) -> Pod:
         meta.uid or f"{namespace}/{meta.name}",
         namespace,
         meta.name,
-        _shared_spec(_encode(shape)),
+        _shared_spec(encoded) if len(encoded := _encode(shape)) <= _SHARED_BYTES else _parse_spec(encoded),
         meta.resource_version,
         labels,
         annotations,
@@ -185,13 +188,16 @@ def parse_pod(raw: RawJson) -> Pod:
     )
 
 
+def _labels(written: dict[str, str]) -> Labels:
+    return _shared_labels(tuple(written.items())) if len(written) <= _SHARED_LABELS else Frozen(written)
+
+
 @lru_cache(maxsize=4096)
 def _shared_labels(pairs: tuple[tuple[str, str], ...]) -> Labels:
     return Frozen(pairs)
 
 
-@lru_cache(maxsize=4096)
-def _shared_spec(encoded: bytes) -> PodSpec:
+def _parse_spec(encoded: bytes) -> PodSpec:
     shape = _decode_shape(encoded)
     spec, affinity = shape.spec, shape.spec.affinity or WireAffinity()
     everyone = spec.init_containers + spec.containers
@@ -216,6 +222,7 @@ def _shared_spec(encoded: bytes) -> PodSpec:
     )
     try:  # requests first: a bound pod with an unreadable selector still holds them
         parsed = msgspec.structs.replace(parsed, requests=demand.requests(), nominal_requests=demand.requests(NOMINAL))
+        _check_counts(parsed, len(affinity.pod_terms()) + len(spec.topology_spread_constraints or ()))
         return msgspec.structs.replace(
             parsed,
             limited=frozenset(name for each in everyone for name, limit in parse_amounts(each.limits).items() if limit),
@@ -224,6 +231,30 @@ def _shared_spec(encoded: bytes) -> PodSpec:
         )
     except Invalid as error:
         return msgspec.structs.replace(parsed, problem=str(error))
+
+
+_shared_spec = lru_cache(maxsize=4096)(_parse_spec)
+
+
+def _check_counts(spec: PodSpec, pod_terms: int) -> None:
+    rule = spec.node_rule or NodeRule()
+    terms = (
+        NodeTerm(rule.selector.requirements),
+        *(rule.required.terms if rule.required else ()),
+        *(each.preference for each in spec.node_preferences),
+    )
+    requirements = [each for term in terms for each in term.match_expressions + term.match_fields]
+    for count, limit, what in (
+        (len(spec.images), limits.CONTAINERS, "containers"),
+        (len(spec.requests), limits.RESOURCE_NAMES, "different resources"),
+        (len(spec.tolerations), limits.TOLERATIONS, "tolerations"),
+        (max(len(terms) - 1, len(requirements)), limits.NODE_REQUIREMENTS, "node selector terms or requirements"),
+        (sum(len(each.values) for each in requirements), limits.NODE_REQUIREMENT_VALUES, "node selector values"),
+        (pod_terms, limits.POD_TERMS, "pod affinity terms and spread constraints"),
+        (len(spec.volumes), limits.VOLUMES, "claims and disks"),
+    ):
+        if count > limit:
+            raise Invalid(f"it has {count} {what}, and the limit is {limit}: use fewer")
 
 
 PODS = Kind("Pod", "v1", "pods", parse_pod)

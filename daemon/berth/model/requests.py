@@ -60,14 +60,17 @@ class Demand(Wire):
 
     def requests(self, unnamed: Mapping[str, int] | None = None) -> Amounts:
         """Without zeros. A container that lacks a key of `unnamed` counts as asking for that much."""
-        sidecars: dict[str, int] = {}
+        statuses = {status.name: status for status in self.statuses}
+        running: dict[str, int] = {}
         stages = []
-        for container in self.init_containers:
-            if container.is_sidecar:
-                sidecars = total([sidecars, {**(unnamed or {}), **self._held_by(container)}])
+        for index, container in enumerate((*self.init_containers, *self.containers)):
+            stays = container.is_sidecar or index >= len(self.init_containers)
+            own = {**(unnamed or {}), **self._held_by(container, statuses.get(container.name) if stays else None)}
+            beside_earlier = {name: running.get(name, 0) + amount for name, amount in own.items()}
+            if stays:
+                running |= beside_earlier
             else:
-                stages.append(total([sidecars, {**(unnamed or {}), **parse_exact(container.requests)}]))
-        running = total([sidecars, *({**(unnamed or {}), **self._held_by(each)} for each in self.containers)])
+                stages.append(beside_earlier)
         pod_level = parse_exact((self.pod_level and self.pod_level.requests) or {})
         exact = peak([running, *stages]) | {
             name: amount for name, amount in pod_level.items() if name in (CPU, MEMORY) or name.startswith("hugepages-")
@@ -75,11 +78,10 @@ class Demand(Wire):
         amounts = rounded(total([exact, parse_exact(self.overhead or {})]))
         return Frozen({name: amount for name, amount in amounts.items() if amount})
 
-    def _held_by(self, container: WireContainer) -> Amounts:
+    def _held_by(self, container: WireContainer, status: WireContainerStatus | None) -> Amounts:
         """During a resize a container holds the largest of what it wants, has, and was promised."""
         wanted = parse_exact(container.requests)
-        for status in self.statuses:
-            if status.name == container.name and status.resources:
-                actual = [parse_exact(status.resources.requests or {}), parse_exact(status.allocated_resources or {})]
-                return peak(actual if self.resize_infeasible else [wanted, *actual])
-        return wanted
+        if not status or not status.resources:
+            return wanted
+        actual = [parse_exact(status.resources.requests or {}), parse_exact(status.allocated_resources or {})]
+        return peak(actual if self.resize_infeasible else [wanted, *actual])

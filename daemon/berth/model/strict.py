@@ -1,6 +1,7 @@
 """Turns settings that people wrote into typed values, and tells them exactly what is wrong."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -43,19 +44,25 @@ def _checked(value: Any, shape: inspect.Type, path: str) -> Any:
         case inspect.StructType(), dict():
             fields = {field.encode_name: field.type for field in shape.fields}
             paths = {key: f"{path}.{key}".lstrip(".") for key in value}
-            for key in value.keys() - fields.keys():
-                raise Invalid(f"{quoted(paths[key], 200)[1:-1]}: unknown field; {nearest(key, fields)}")
+            for key in value:
+                if key not in fields:
+                    raise Invalid(f"{quoted(paths[key], 200)[1:-1]}: unknown field; {nearest(key, fields)}")
             return {key: _checked(item, fields[key], paths[key]) for key, item in value.items() if item is not None}
+        case inspect.DictType(value_type=inner), dict():
+            return {key: _checked(item, inner, f"{path}.{key}") for key, item in value.items()}
         case inspect.CollectionType(item_type=inner), list():
             return [_checked(item, inner, f"{path}[{index}]") for index, item in enumerate(value)]
         case inspect.LiteralType(values=valid), _ if value not in valid:
             raise Invalid(f"{path}: {quoted(value)} is not valid; {nearest(value, map(str, valid))}")
-        case inspect.IntType(ge=low, le=high), int() if not (low or 0) <= value <= (value if high is None else high):
-            if low is not None:
-                wanted = f"{low} or more" if high is None else f"{low} to {high}"
-                raise Invalid(f"{path}: {quoted(value)} is out of range; use {wanted}")
         case inspect.IntType() | inspect.FloatType(), str() | bool():
             raise Invalid(f"{path}: {quoted(value)} is not a number; write one, without quotes")
+        case inspect.IntType(), float():
+            raise Invalid(f"{path}: {quoted(value)} is not a whole number; write one, without a decimal point")
+        case inspect.FloatType(), float() if not math.isfinite(value):
+            raise Invalid(f"{path}: {quoted(value)} is not a finite number; write one")
+        case inspect.IntType(ge=int(low), le=high), int() if value < low or (high is not None and value > high):
+            wanted = f"{low} or more" if high is None else f"{low} to {high}"
+            raise Invalid(f"{path}: {quoted(value)} is out of range; use {wanted}")
         case inspect.BoolType(), str() | int() if not isinstance(value, bool):
             raise Invalid(f"{path}: {quoted(value)} is not a switch; write true or false, without quotes")
         case inspect.StrType(), int() | float():

@@ -35,9 +35,9 @@ class NodeResourcesBalancedAllocation(Plugin[dict[str, int]]):
             used = np.minimum(nodes.requested(name) + float(amount), capacity)
             used /= capacity if everywhere else np.maximum(capacity, 1)
             fractions.append(used)
-        if len(fractions) == 2 and everywhere:
+        if len(fractions) == 2:
             deviation = np.abs(fractions[0] - fractions[1])
-            deviation *= 0.5
+            deviation *= 0.5 if everywhere else 0.5 * (np.minimum(*capacities) > 0)
         else:
             deviation = _deviation(np.array(fractions), np.array(capacities) > 0)
         scores: Scores = np.floor((1 - deviation) * 100)

@@ -87,7 +87,9 @@ class NodeResourcesFit(Plugin[PodSpec]):
         def rejections() -> Rejections:
             for name, amount in needs:
                 text = "Too many pods" if name == PODS else f"Insufficient {name}"
-                yield Reason(text), nodes.free(name) < amount
+                too_small = nodes.allocatable(name) < float(amount)
+                yield Reason(text, curable=False), too_small
+                yield Reason(text), (nodes.free(name) < float(amount)) & ~too_small
 
         needs = self._needs(want)
         fits = nodes.free(PODS) >= 1

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Mapping
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,12 +21,13 @@ def load(name: str, built_in: Mapping[str, type[Any]], group: str, folder: Path)
     if name in built_in:
         return built_in[name]
     file, _, attribute = name.rpartition(":")
-    installed = entry_points(group=group)
-    if not file.endswith(".py") and name not in installed.names:
+    in_file = file.endswith(".py")
+    installed = EntryPoints() if in_file else entry_points(group=group)
+    if not in_file and name not in installed.names:
         advice = nearest(name, [*built_in, *sorted(installed.names)])
         raise Unknown(f"{quoted(name)} is not built in, an entry point in {group}, or a file.py:Name; {advice}")
     try:
-        found = getattr(_module(folder / file), attribute) if file.endswith(".py") else installed[name].load()
+        found = getattr(_module(folder / file), attribute) if in_file else installed[name].load()
     except (Exception, SystemExit) as error:
         raise Invalid(f"{quoted(name, 200)} cannot be loaded: {type(error).__name__}: {error}") from error
     if not isinstance(found, type):

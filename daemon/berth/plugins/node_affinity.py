@@ -30,6 +30,12 @@ class NodeAffinityArgs(Settings, frozen=True):
                     f"on {requirement.key!r}; use In or NotIn with values, Exists or DoesNotExist with none, "
                     "or Gt or Lt with one integer"
                 )
+        for field in (each for term in terms for each in term.match_fields):
+            if field.key != "metadata.name" or field.operator not in ("In", "NotIn") or len(field.values) != 1:
+                raise ValueError(
+                    f"addedAffinity has matchFields on {field.key!r} with the operator {field.operator!r} and "
+                    f"{len(field.values)} values; use metadata.name, In or NotIn, and one value"
+                )
 
 
 class Allowed(Value, frozen=True):

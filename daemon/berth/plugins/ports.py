@@ -10,6 +10,8 @@ from berth.model.pod import Pod
 from berth.model.requests import Port
 
 _EVERYWHERE = ("", "0.0.0.0")
+#: In the index, stands for a listener on whatever address.
+_ANY = None
 
 
 class NodePorts(Plugin[tuple[Port, ...]]):
@@ -20,19 +22,13 @@ class NodePorts(Plugin[tuple[Port, ...]]):
 
     async def filter(self, want: tuple[Port, ...], nodes: Nodes) -> Verdict:
         fits = np.ones(len(nodes), np.bool_)
-        for taken, rows in nodes.index(_ports).items():
-            if any(_clash(taken, port) for port in want):
-                fits[list(rows)] = False
+        listeners = nodes.index(_listeners)
+        for port in want:
+            for address in (_ANY,) if port.address in _EVERYWHERE else (port.address, *_EVERYWHERE):
+                if rows := listeners.get((port.port, port.protocol, address)):
+                    fits[list(rows)] = False
         return Verdict(fits, "node(s) didn't have free ports for the requested pod ports")
 
 
-def _ports(pod: Pod) -> tuple[Port, ...]:
-    return pod.spec.ports
-
-
-def _clash(a: Port, b: Port) -> bool:
-    return (
-        a.port == b.port
-        and a.protocol == b.protocol
-        and (a.address == b.address or a.address in _EVERYWHERE or b.address in _EVERYWHERE)
-    )
+def _listeners(pod: Pod) -> list[tuple[int, str, str | None]]:
+    return [(port.port, port.protocol, address) for port in pod.spec.ports for address in (port.address, _ANY)]

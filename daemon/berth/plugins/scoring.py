@@ -17,7 +17,11 @@ from berth.model.strict import Settings
 
 class Weighted(Settings, frozen=True):
     name: str
-    weight: Annotated[int, msgspec.Meta(ge=1, le=100)] = 1
+    weight: Annotated[int, msgspec.Meta(ge=0, le=100)] = 1
+
+    def __post_init__(self) -> None:
+        if not self.weight:  # Go programs write an unset weight as 0
+            msgspec.structs.force_setattr(self, "weight", 1)
 
 
 CPU_AND_MEMORY = (Weighted(CPU), Weighted(MEMORY))
@@ -45,7 +49,8 @@ def weighted_mean(parts: Iterable[tuple[int, Scores, Scores]]) -> Scores | None:
     total: Scores | None = None
     weights: Scores | int = 0
     for weight, score, capacity in parts:
-        counted = weight if capacity.min() > 0 else np.where(capacity > 0, float(weight), 0.0)
-        part = score if counted is weight == 1 else score * counted
+        everywhere = capacity.min() > 0
+        counted = weight if everywhere else np.where(capacity > 0, float(weight), 0.0)
+        part = score if everywhere and weight == 1 else score * counted
         total, weights = part if total is None else total + part, weights + counted
     return None if total is None else total / (weights if isinstance(weights, int) else np.maximum(weights, 1))

@@ -61,7 +61,7 @@ class TaintToleration(Plugin[Pod]):
         return Verdict(fits, rejections)
 
     async def score(self, want: Pod, nodes: Nodes, feasible: Mask) -> Scores | None:
-        dislikes = nodes.node_column(_Dislikes(want.spec.tolerations), np.int16)
+        dislikes = nodes.node_column(_Dislikes(want.spec.tolerations), np.int32)
         return 100 - scaled(dislikes.astype(np.float64), feasible) if np.count_nonzero(dislikes) else None
 
 
