@@ -17,7 +17,7 @@ from berth.plugins.devices.machine import MODEL, VENDOR
 from berth.plugins.devices.needs import ISOLATION
 from berth.plugins.devices.vendors.base import VendorAdapter, minors
 from berth.plugins.devices.vendors.locks import LOCKED, NodeLocks
-from berth.plugins.gangs.terms import gang_key
+from berth.plugins.gangs.membership import gang_of
 
 BIND_TIMESTAMP = "scheduling.koordinator.sh/bind-timestamp"
 GPU_MINORS = "scheduling.koordinator.sh/gpu-minors"
@@ -55,13 +55,13 @@ class Adaption:
             self._vendored[claim] = labels
             claim.on_end(lambda: self._vendored.pop(claim))
         # A gang's members promise nothing yet: none is bound until all have a place, perhaps on this very node.
-        if (key := self._lock_needed(pod, labels)) and not gang_key(pod):
+        if (key := self._lock_needed(pod, labels)) and not gang_of(pod):
             self._locks.promise(claim, key)
 
     async def pre_bind(self, claim: Claim) -> None:
         pod, labels = claim.pod, self._vendored.get(claim, EMPTY)
         if key := self._lock_needed(pod, labels):
-            await self._locks.take(claim, key, wait=bool(gang_key(pod)))  # to give up would leave half a gang bound
+            await self._locks.take(claim, key, wait=bool(gang_of(pod)))  # to give up would leave half a gang bound
         if pod.allocation.devices:
             claim.annotations[BIND_TIMESTAMP] = str(time.time_ns())
         if cards := cards_of(pod.allocation.devices):
