@@ -17,7 +17,7 @@ from berth.engine.screening import Screening, cues_of
 from berth.engine.verdict import Mask, Rejections, Scores, Unschedulable, Verdict
 from berth.model.pod import Pod
 from berth.model.state import NodeState
-from berth.model.values import Invalid
+from berth.model.values import Invalid, quoted
 
 log = structlog.get_logger()
 
@@ -45,6 +45,8 @@ class Attempt:
         #: Each scoring plugin's figures, before its weight.
         self.scores: dict[Member, Scores] = {}
         self.preemption: Preemption | None = None
+        #: What may help if no node fits. `post_filter` adds what stood in the way of its what-ifs.
+        self.cues: set[Hashable] = set()
         #: Seconds, by kube-scheduler's name for the extension point.
         self.timings: dict[str, float] = {}
         #: The node that an earlier preemption made room on.
@@ -172,19 +174,30 @@ class Attempt:
         return row
 
     async def _no_fit(self, screening: Screening) -> Failure:
-        text, cues = screening.summary(), screening.cues()
+        text, self.cues = screening.summary(), screening.cues()
         for member, want in self._taking("post_filter"):
             try:
-                self.preemption = await member.plugin.post_filter(want, self)
+                self.preemption = self._vetted(await member.plugin.post_filter(want, self))
             except Unschedulable as veto:
-                text, cues = f"{text}. {veto}", cues.union(cues_of(member, veto.reason))
+                text = f"{text}. {veto}"
+                self.cues.update(cues_of(member, veto.reason))
                 break
             except Exception as error:
                 raise Stopped(member, error) from error
             if self.preemption:
-                cues.add(Change.POD_LEFT)
+                self.cues.add(Change.POD_LEFT)
                 break
-        return self._unschedulable(text, cues)
+        return self._unschedulable(text, self.cues)
+
+    def _vetted(self, answer: object) -> Preemption | None:
+        """Evictions cannot be undone, so a plugin's slip must end here."""
+        if answer is None:
+            return None
+        if not isinstance(answer, Preemption) or not all(isinstance(each, Pod) for each in answer.victims):
+            raise TypeError(f"post_filter returned {quoted(answer)}: return a Preemption of pods, or None")
+        if answer.nominee.uid != self.pod.uid or self.nodes.row_of(answer.nominee.node_name) is None:
+            raise ValueError("the nominee of a Preemption must be this pod, placed on a known node")
+        return answer
 
     def _unschedulable(self, text: str, cues: Iterable[Hashable]) -> Failure:
         message = f"0/{len(self.nodes)} nodes are available: {text.rstrip('.')}."

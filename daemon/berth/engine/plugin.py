@@ -82,7 +82,7 @@ class Plugin(Generic[Want]):
         """Runs when no node fits. The first Preemption wins, and `Unschedulable` stops the later plugins."""
         return None
 
-    def rejected(self, pod: Pod, failure: Failure) -> None:
+    def rejected(self, attempt: "Attempt", failure: Failure) -> None:
         """A real attempt has ended without a claim, for whatever reason, and the pod is back in the queue."""
 
     async def score(self, want: Want, nodes: Nodes, feasible: Mask) -> Scores | None:

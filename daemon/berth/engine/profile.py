@@ -33,10 +33,10 @@ def implements(plugin: type[Plugin[Any]], step: str) -> bool:
 
 class Profile:
     def __init__(self, name: str, points: Mapping[str, Iterable[Member]]) -> None:
-        self.name = name
+        self.name, self._points = name, {point: tuple(members) for point, members in points.items()}
         #: By step, the plugins that have it and are switched on for it, in order.
         self.steps = {
-            step: tuple(member for member in points.get(point, ()) if implements(type(member.plugin), step))
+            step: tuple(member for member in self._points.get(point, ()) if implements(type(member.plugin), step))
             for point, steps in STEPS.items()
             for step in steps
         }
@@ -49,3 +49,8 @@ class Profile:
     @property
     def watches(self) -> set[Kind[Any]]:
         return {kind for members in self.steps.values() for member in members for kind in member.plugin.watches}
+
+    def without(self, plugin: Plugin[Any], *points: str) -> "Profile":
+        """For a plugin that tries other pods in a dry run: it leaves itself out, and the points that it can spare."""
+        kept = (point for point in self._points if point not in points)
+        return Profile(self.name, {at: [each for each in self._points[at] if each.plugin is not plugin] for at in kept})

@@ -1,5 +1,151 @@
+"""Coscheduling: none of a gang's pods is bound until enough of them hold a place at once."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
+
+from berth.engine.attempt import Attempt
+from berth.engine.claim import Claim, Failure
+from berth.engine.cluster import Change, Cluster
 from berth.engine.plugin import Plugin
+from berth.engine.verdict import Unschedulable
+from berth.model.duration import parse_duration
+from berth.model.pod import Pod
+from berth.model.strict import Settings
+from berth.model.values import Invalid
+from berth.plugins.gangs.gang import Gang, Group, lack
+from berth.plugins.gangs.giving_way import in_the_way, preemptors
+from berth.plugins.gangs.membership import gang_of
+from berth.plugins.gangs.roster import Roster
+from berth.plugins.gangs.round import Round
+from berth.plugins.gangs.terms import NETWORK_TOPOLOGY, MatchPolicy, declared_by
+
+DEFAULT_WAIT = "600s"
 
 
-class Coscheduling(Plugin[None]):
-    pass
+class CoschedulingArgs(Settings, frozen=True):
+    default_timeout: str = DEFAULT_WAIT
+    default_match_policy: MatchPolicy = "once-satisfied"
+    # The rest are read so that a koord-scheduler file loads, and change nothing.
+    controller_workers: Annotated[int, msgspec.Meta(ge=1)] = 1
+    enable_preemption: bool = False
+    aware_network_topology: bool = False
+    skip_check_schedule_cycle: bool = False
+
+
+@dataclass(slots=True)
+class Turn:
+    """One attempt of a member that cannot go singly."""
+
+    pod: Pod
+    gang: Gang
+    group: Group
+    admitted: asyncio.Event = field(default_factory=asyncio.Event)
+    #: What `post_filter` found out. Only `rejected` acts on it, which a dry run does not reach.
+    preemptors: frozenset[str] | None = None
+    in_the_way: Sequence[Round] = ()
+
+
+class Coscheduling(Plugin[Turn]):
+    Args = CoschedulingArgs
+    args: CoschedulingArgs
+    #: The member that found no place waits for what it lacks, and its next attempt brings the others along.
+    wakes_on = ()
+
+    def __init__(self, args: CoschedulingArgs, cluster: Cluster) -> None:
+        super().__init__(args, cluster)
+        try:
+            self._wait_seconds = parse_duration(args.default_timeout) or parse_duration(DEFAULT_WAIT)
+        except Invalid as error:
+            raise Invalid(f"defaultTimeout: {error}") from None
+        self._roster = cluster.service(Roster)
+
+    def pre_enqueue(self, pod: Pod) -> str | None:
+        if not (key := gang_of(pod)):
+            return None
+        gang = self._roster.gangs.get(key) or Gang(key, declared=declared_by(pod, key))  # a pod that is only explained
+        group = self._group(gang)
+        if group.is_exempt(gang) or not (lacking := group.incomplete):
+            return None
+        return lack(lacking, gang if lacking == key else group.known.get(lacking))
+
+    async def pre_filter(self, pod: Pod) -> Turn | None:
+        turn = self._turn(pod)
+        if turn and (why := _refusal(turn)):
+            raise Unschedulable(why)
+        return turn
+
+    async def post_filter(self, want: Turn, attempt: Attempt) -> None:
+        """Lets preemption go ahead only if it would start the whole group."""
+        pod, ongoing = want.pod, want.gang.round
+        if ongoing and pod.uid in ongoing.nominated:
+            return
+        known = ongoing.preemptors if ongoing and ongoing.untried else None
+        want.preemptors = await preemptors(self, attempt, want.group, ongoing) if known is None else known
+        if pod.uid not in (want.preemptors or ()):
+            if ongoing:
+                want.in_the_way = await in_the_way(self, attempt, ongoing, self._roster.rounds)
+            raise Unschedulable(f"It is a member of gang {want.gang.key}")
+
+    def rejected(self, attempt: Attempt, failure: Failure) -> None:
+        if not gang_of(attempt.pod):
+            return
+        # There is no want if another plugin refused the pod first.
+        turn = next((want for want in attempt.wants.values() if isinstance(want, Turn)), None) or self._turn(
+            attempt.pod
+        )
+        if not turn or turn.pod.uid not in turn.gang.unbound or turn.group.incomplete:
+            return
+        if _refusal(turn):
+            turn.gang.refused.pop(turn.pod.uid, None)
+            return
+        ongoing = self._round(turn)
+        ongoing.failed(turn.gang, turn.pod, failure, turn.preemptors)
+        if turn.gang.round is ongoing and (others := [each for each in turn.in_the_way if each in self._roster.rounds]):
+            for other in others:
+                other.give_up(f"its gang gave way to gang {turn.gang.key}, since each held what the other needed")
+            ongoing.sweep()
+            ongoing.review()
+
+    def claimed(self, want: Turn, claim: Claim) -> None:
+        terms = want.gang.terms
+        if terms and claim.pod.uid in want.gang.unbound:
+            self._round(want).placed(want.gang, claim, want.admitted, terms.wait_seconds or self._wait_seconds)
+            self._roster.status.touch(want.gang.key)
+            claim.on_end(lambda: self._roster.status.touch(want.gang.key))
+        else:
+            self.cluster.release(claim, f"gang {want.gang.key} changed during the attempt", (Change.POD_LEFT,))
+
+    async def permit(self, want: Turn, claim: Claim) -> None:
+        await want.admitted.wait()
+
+    def _turn(self, pod: Pod) -> Turn | None:
+        if not (key := gang_of(pod)) or not (gang := self._roster.gangs.get(key)):
+            return None
+        group = self._group(gang)
+        return None if not gang.round and (group.is_exempt(gang) or group.is_met) else Turn(pod, gang, group)
+
+    def _group(self, gang: Gang) -> Group:
+        keys = gang.terms.group if gang.terms else (gang.key,)
+        return Group(keys, self._roster.gangs, self.args.default_match_policy)
+
+    def _round(self, turn: Turn) -> Round:
+        return turn.gang.round or Round(self.cluster, turn.group, self._roster.rounds)
+
+
+def _refusal(turn: Turn) -> str | None:
+    """Why the member is not worth trying."""
+    if why := turn.gang.refused.get(turn.pod.uid):
+        return why
+    for gang in () if turn.gang.round else turn.group:
+        if gang.terms and gang.terms.wants_network_topology:
+            return (
+                f"gang {gang.key} has the annotation {NETWORK_TOPOLOGY}, which Berth does not support: "
+                "remove it, or give the pods to a scheduler that does"
+            )
+        if (waiting := len(gang.unbound) - len(gang.admitted)) < turn.group.missing(gang):
+            return f"gang {gang.key} starts {gang.minimum} pods at a time, and has {waiting} waiting"
+    return None

@@ -1,5 +1,115 @@
-from berth.engine.plugin import Plugin
+"""DefaultPreemption: makes room by evicting lower pods. It knows no resource: it asks the filters about what-ifs."""
+
+import time
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from berth.engine.attempt import Attempt
+from berth.engine.claim import Failure, Stage
+from berth.engine.cluster import Cluster, Service
+from berth.engine.plugin import Plugin, Preemption
+from berth.engine.verdict import Mask
+from berth.model.pod import Pod
+from berth.model.state import NodeState
+from berth.model.strict import Settings
+from berth.model.values import Value
+from berth.plugins.preemption.budgets import BUDGETS, Budgets
+from berth.plugins.preemption.candidate import Candidate
+from berth.plugins.preemption.search import Search, by_promise, lowest_priority
+
+#: A victim that takes longer may be stuck, and stops drawing further pods to its node.
+LEAVING_SECONDS = 60
 
 
-class DefaultPreemption(Plugin[None]):
-    pass
+class DefaultPreemptionArgs(Settings, frozen=True):
+    min_candidate_nodes_percentage: Annotated[int, msgspec.Meta(ge=0, le=100)] = 10
+    min_candidate_nodes_absolute: Annotated[int, msgspec.Meta(ge=0)] = 100
+
+    def __post_init__(self) -> None:
+        if not self.min_candidate_nodes_percentage and not self.min_candidate_nodes_absolute:
+            raise ValueError("minCandidateNodesPercentage and minCandidateNodesAbsolute are both 0; raise one of them")
+
+
+class Evictions(Service):
+    """Remembers recent victims, so that the next pod uses the rest of their room before it evicts others."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._until: dict[str, float] = {}
+
+    def note(self, victims: Iterable[Pod]) -> None:
+        for pod in victims:
+            claim = self.cluster.ledger.claims.get(pod.uid)
+            if claim is None or claim.stage is not Stage.HELD:  # a held claim is released, and its pod lives on
+                self._until.setdefault(pod.uid, time.monotonic() + LEAVING_SECONDS)
+
+    def leaving(self) -> dict[str, Pod]:
+        now, placed = time.monotonic(), self.cluster.ledger.placed
+        pods = {uid: pod for uid, until in self._until.items() if now < until and (pod := placed(uid))}
+        self._until = {uid: self._until[uid] for uid in pods}
+        return pods
+
+
+class _WithoutLower(Value, frozen=True):
+    priority: int
+
+    def __call__(self, state: NodeState) -> NodeState:
+        return state.minus(*[pod for pod in state.pods.values() if pod.spec.priority < self.priority])
+
+
+class DefaultPreemption(Plugin[Pod]):
+    Args = DefaultPreemptionArgs
+    args: DefaultPreemptionArgs
+    watches = (BUDGETS,)
+
+    def __init__(self, args: DefaultPreemptionArgs, cluster: Cluster) -> None:
+        super().__init__(args, cluster)
+        self._evictions = cluster.service(Evictions)
+
+    async def post_filter(self, want: Pod, attempt: Attempt) -> Preemption | None:
+        screening, nodes = attempt.screening, attempt.nodes
+        if not want.spec.may_preempt or not screening or screening.held_up:
+            return None
+        hopeful = nodes.column(lowest_priority) < want.spec.priority
+        if not hopeful.any() or not (hopeful := hopeful & screening.curable).any():
+            return None
+        emptied = await attempt.screen(nodes.variant(_WithoutLower(want.spec.priority)))
+        attempt.cues |= emptied.cues()
+        if not (hopeful := hopeful & emptied.fits).any():
+            return None
+        budgets = Budgets(self.cluster.objects(BUDGETS).values())
+        if underway := await self._underway(attempt, hopeful, budgets):
+            return Preemption(await _nominee(attempt, underway), ())
+        if best := await self._cheapest(attempt, hopeful, budgets):
+            return Preemption(await _nominee(attempt, best), tuple(pod for pod in best.victims if not pod.terminating))
+        return None
+
+    def rejected(self, attempt: Attempt, failure: Failure) -> None:
+        if attempt.preemption:
+            self._evictions.note(attempt.preemption.victims)
+
+    async def _underway(self, attempt: Attempt, hopeful: Mask, budgets: Budgets) -> Candidate | None:
+        """The nominated node, if the pod is to get the room of one that terminates there. It needs no memory."""
+        row = attempt.nodes.row_of(attempt.nominated_node)
+        if row is None or not hopeful[row]:
+            return None
+        terminating = {uid for uid, pod in attempt.nodes.states[row].pods.items() if pod.terminating}
+        found = await Search(attempt, budgets, terminating).cheapest([row], 1) if terminating else None
+        return found if found and any(pod.terminating for pod in found.victims) else None
+
+    async def _cheapest(self, attempt: Attempt, hopeful: Mask, budgets: Budgets) -> Candidate | None:
+        nodes, leaving = attempt.nodes, self._evictions.leaving()
+        emptying = np.zeros_like(hopeful)
+        emptying[[row for pod in leaving.values() if (row := nodes.row_of(pod.node_name)) is not None]] = True
+        first, others = by_promise(nodes, hopeful & emptying), by_promise(nodes, hopeful & ~emptying)
+        share = len(others) * self.args.min_candidate_nodes_percentage // 100
+        enough = len(first) + max(share, self.args.min_candidate_nodes_absolute)
+        return await Search(attempt, budgets, leaving).cheapest(first + others, enough)
+
+
+async def _nominee(attempt: Attempt, candidate: Candidate) -> Pod:
+    proposal = await attempt.propose(candidate.state.minus(*candidate.victims))
+    return attempt.pod.placed(candidate.state.name, proposal.allocation)

@@ -1,0 +1,126 @@
+"""A gang's members, and the rules that say whether a group of gangs may start."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from berth.model.pod import Pod
+from berth.plugins.gangs.terms import MatchPolicy, PodGroup, Terms, declared_by
+
+if TYPE_CHECKING:
+    from berth.plugins.gangs.round import Round
+
+
+@dataclass(eq=False, slots=True)
+class Gang:
+    key: str
+    pod_group: PodGroup | None = None
+    #: By the first pod that gave a valid minimum.
+    declared: Terms | None = None
+    #: All members, by phase.
+    phases: Counter[str] = field(default_factory=Counter)
+    #: All members that have a node, finished ones too.
+    scheduled: int = 0
+    #: The members that count towards the minimum: none is finished, terminating or behind a scheduling gate.
+    bound: set[str] = field(default_factory=set)
+    unbound: dict[str, Pod] = field(default_factory=dict)
+    #: Unbound members with a claim that waits for the others, and with one that has been let through.
+    held: set[str] = field(default_factory=set)
+    admitted: set[str] = field(default_factory=set)
+    #: Members that a failed round did not reach, and what to tell them when their turn comes.
+    refused: dict[str, str] = field(default_factory=dict)
+    #: A member has been seen bound, which may have been a start that was cut short.
+    began: bool = False
+    #: The start is known to be over.
+    started: bool = False
+    round: "Round | None" = None
+
+    @property
+    def terms(self) -> Terms | None:
+        return self.pod_group.terms if self.pod_group else self.declared
+
+    @property
+    def minimum(self) -> int:
+        return terms.minimum if (terms := self.terms) else 0
+
+    @property
+    def alive(self) -> int:
+        return self.phases.total() - self.phases["Succeeded"] - self.phases["Failed"]
+
+    @property
+    def complete(self) -> bool:
+        return self.terms is not None and len(self.bound) + len(self.unbound) >= self.minimum
+
+    @property
+    def running_whole(self) -> bool:
+        return self.terms is not None and self.began and len(self.bound) >= self.minimum
+
+    def has_place(self, uid: str) -> bool:
+        return uid in self.held or uid in self.admitted
+
+    def add(self, pod: Pod) -> None:
+        self.phases[pod.phase] += 1
+        self.scheduled += bool(pod.node_name)
+        if pod.finished:
+            return
+        self.declared = self.declared or declared_by(pod, self.key)
+        self.began |= bool(pod.node_name)
+        if pod.terminating or pod.spec.gates:
+            return
+        if pod.node_name:
+            self.bound.add(pod.uid)
+        else:
+            self.unbound[pod.uid] = pod
+
+    def remove(self, pod: Pod) -> None:
+        self.phases[pod.phase] -= 1
+        self.scheduled -= bool(pod.node_name)
+        self.bound.discard(pod.uid)
+        self.unbound.pop(pod.uid, None)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """The gangs that start together, as they are at each moment."""
+
+    keys: tuple[str, ...]
+    known: Mapping[str, Gang]
+    default_policy: MatchPolicy
+
+    def __iter__(self) -> Iterator[Gang]:
+        return (self.known[key] for key in self.keys if key in self.known)
+
+    @property
+    def incomplete(self) -> str | None:
+        """The key of a gang that is undefined or has too few pods."""
+        return next((key for key in self.keys if key not in self.known or not self.known[key].complete), None)
+
+    def policy(self, gang: Gang) -> MatchPolicy:
+        return (gang.terms and gang.terms.policy) or self.default_policy
+
+    def is_exempt(self, gang: Gang) -> bool:
+        """Whether `once-satisfied` lets its members go singly. A start that was cut short is first made whole."""
+        if gang.terms is None or self.policy(gang) != "once-satisfied":
+            return False
+        if any(each.started or each.admitted for each in self):
+            return True
+        return any(each.began or (each.pod_group and each.scheduled) for each in self) and bool(self.incomplete)
+
+    def missing(self, gang: Gang) -> int:
+        """How many more of its members must hold a place."""
+        if self.is_exempt(gang):
+            return 0
+        running = 0 if self.policy(gang) == "only-waiting" else len(gang.bound) + len(gang.admitted)
+        return max(gang.minimum - len(gang.held) - running, 0)
+
+    @property
+    def is_met(self) -> bool:
+        return not self.incomplete and not any(map(self.missing, self))
+
+
+def lack(key: str, gang: Gang | None) -> str:
+    """Why a gang is not complete."""
+    if gang is None or gang.terms is None:
+        return f"gang {key} is not defined: it needs a PodGroup with minMember, or a pod with a valid min-available"
+    return f"gang {key} has {len(gang.bound) + len(gang.unbound)} of the {gang.minimum} pods that it needs"

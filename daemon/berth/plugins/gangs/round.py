@@ -1,0 +1,189 @@
+"""One effort to start a group, from its first member's attempt until all are let through or all are released."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from berth.engine.claim import Claim, Failure, Stage
+from berth.engine.cluster import Change, Cluster
+from berth.engine.queue import Place
+from berth.model.pod import Pod
+from berth.plugins.gangs.gang import Gang, Group, lack
+from berth.plugins.gangs.lineup import Lineup
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    gang: Gang
+    claim: Claim
+    admitted: asyncio.Event
+    timer: asyncio.TimerHandle
+
+
+class Round:
+    """It sweeps through the members: each attempt puts the next member at the head of the queue.
+
+    So no other pod is tried during a sweep, and a Strict group that cannot start frees its places before anybody has
+    seen them taken. A round outlasts a sweep only if it is NonStrict, or waits for its members' victims to leave.
+    """
+
+    def __init__(self, cluster: Cluster, group: Group, rounds: list["Round"]) -> None:
+        self._cluster, self.group, self._rounds = cluster, group, rounds
+        self._gangs = {gang.key: gang for gang in group}
+        self.holds: dict[str, Hold] = {}
+        self.untried: OrderedDict[str, Pod] = OrderedDict()
+        #: Members for which a preemption is making room.
+        self.nominated: dict[str, Pod] = {}
+        #: The members that may preempt in this sweep, once that has been worked out.
+        self.preemptors: frozenset[str] | None = None
+        #: By gang, the members that are untried or nominated.
+        self._hopes: dict[str, set[str]] = {key: set() for key in self._gangs}
+        self._lineup = Lineup()
+        #: Whether another pod may have been turned away because of the holds.
+        self._seen = False
+        for gang in self._gangs.values():
+            if gang.round:  # only if gangs disagree on who is in the group
+                gang.round.give_up(f"gang {gang.key} is wanted by another group")
+            gang.round = self
+        rounds.append(self)
+
+    @property
+    def is_stalled(self) -> bool:
+        return bool(self.holds) and not self.untried and bool(self._hopeless())
+
+    def placed(self, gang: Gang, claim: Claim, admitted: asyncio.Event, seconds: float) -> None:
+        pod = claim.pod
+        self._turn_of(gang, pod)
+        self._seen |= bool(pod.nominated_node)
+        timer = asyncio.get_running_loop().call_later(seconds, self.give_up, f"gang {gang.key} waited for {seconds:g}s")
+        self.holds[pod.uid] = Hold(gang, claim, admitted, timer)
+        gang.held.add(pod.uid)
+        claim.on_end(lambda: self._ended(gang, claim))
+        self._go_on()
+
+    def failed(self, gang: Gang, pod: Pod, failure: Failure, preemptors: frozenset[str] | None) -> None:
+        self._turn_of(gang, pod)
+        self.preemptors = self.preemptors if preemptors is None else preemptors
+        if pod.uid in self._cluster.ledger.nominees:
+            self.nominated[pod.uid] = pod
+            self._hopes[gang.key].add(pod.uid)
+        elif self._must_end() and not self._seen and not self.nominated:
+            placed = [hold.claim.pod for hold in self.holds.values()]
+            if self._lineup.learn(pod, failure, placed, self.untried.values()):
+                self._release(f"its gang tries again in another order, for the sake of {pod.key}", unseen=True)
+                self.sweep()
+        self._go_on(f"{pod.key} found no place")
+
+    def forget(self, gang: Gang, uid: str) -> None:
+        """The pod no longer waits as a member. `review` must follow."""
+        self._strike(gang, uid)
+        if hold := self._drop(uid):
+            self._cluster.release(hold.claim, f"it has left gang {gang.key}", (Change.POD_LEFT,))
+
+    def review(self) -> None:
+        """After a change that no attempt made."""
+        if key := self.group.incomplete:
+            self.give_up(lack(key, self.group.known.get(key)))
+        elif short := self._must_end():
+            self.give_up(f"gang {short.key} has lost a member or its place")
+        else:
+            self._go_on()
+
+    def sweep(self) -> None:
+        """Lines up every member that has neither a place nor the promise of one."""
+        self.preemptors = None
+        self.untried = OrderedDict((pod.uid, pod) for pod in self._lineup.arrange(waiting(self.group, self._cluster)))
+        for uid in self.nominated:
+            self.untried.pop(uid, None)
+        for gang in self._gangs.values():
+            gang.refused.clear()
+            self._hopes[gang.key].update(gang.unbound.keys() & self.untried.keys())
+
+    def give_up(self, why: str, *, unseen: bool = False) -> None:
+        """Seen places are news when they are freed, and that news also brings the members back for another round."""
+        self._close()
+        self._release(why, unseen=unseen)
+        self._cluster.retry(self.nominated.values())  # their refusal frees the room that is held for them
+        for gang in self._gangs.values():
+            for uid in self._hopes[gang.key]:
+                if (entry := self._cluster.queue.get(uid)) and entry.place in (Place.ACTIVE, Place.BACKOFF):
+                    gang.refused[uid] = why
+
+    def _turn_of(self, gang: Gang, pod: Pod) -> None:
+        if not self.untried and pod.uid not in self.nominated:
+            self.sweep()
+        self._strike(gang, pod.uid)
+
+    def _strike(self, gang: Gang, uid: str) -> None:
+        self.untried.pop(uid, None)
+        self.nominated.pop(uid, None)
+        self._hopes[gang.key].discard(uid)
+
+    def _go_on(self, setback: str = "too few members can be tried") -> None:
+        # Under only-waiting, a member left out now could never join.
+        all_at_once = self.untried and any(self.group.policy(gang) == "only-waiting" for gang in self.group)
+        if key := self.group.incomplete:
+            self.give_up(lack(key, self.group.known.get(key)))
+        elif self.group.is_met and not all_at_once:
+            self._admit()
+        elif short := self._must_end():
+            self.give_up(f"gang {short.key} cannot place {short.minimum} pods: {setback}", unseen=not self._seen)
+        elif self.untried:
+            self._cluster.retry([next(iter(self.untried.values()))], first=True)
+        elif self.holds or self.nominated:
+            self._seen = True
+        else:
+            self._close()
+
+    def _hopeless(self) -> list[Gang]:
+        return [gang for gang in self._gangs.values() if self.group.missing(gang) > len(self._hopes[gang.key])]
+
+    def _must_end(self) -> Gang | None:
+        return next((gang for gang in self._hopeless() if not gang.terms or gang.terms.strict), None)
+
+    def _admit(self) -> None:
+        for hold in self.holds.values() if self._seen else ():
+            pod = hold.claim.pod
+            state = self._cluster.ledger.state(pod.node_name)
+            if objection := state.minus(pod).objection({}, pod.allocation) if state else "the node is gone":
+                self._cluster.release(hold.claim, f"it lost its place while it waited: {objection}", (Change.POD_LEFT,))
+                return  # the end of the claim has brought on a review
+        self._close()
+        for uid, hold in list(self.holds.items()):
+            self._drop(uid)
+            hold.gang.admitted.add(uid)
+            hold.admitted.set()
+        self._cluster.retry(waiting(self.group, self._cluster))
+
+    def _ended(self, gang: Gang, claim: Claim) -> None:
+        if claim.stage is Stage.BOUND:  # the roster is about to hear of it
+            return
+        gang.admitted.discard(claim.pod.uid)
+        if self._drop(claim.pod.uid):
+            self.review()
+
+    def _release(self, why: str, *, unseen: bool) -> None:
+        for uid, hold in list(self.holds.items()):
+            self._drop(uid)
+            self._cluster.release(hold.claim, why, () if unseen else (Change.POD_LEFT,), unseen=unseen)
+
+    def _drop(self, uid: str) -> Hold | None:
+        if hold := self.holds.pop(uid, None):
+            hold.timer.cancel()
+            hold.gang.held.remove(uid)
+        return hold
+
+    def _close(self) -> None:
+        self._rounds.remove(self)
+        for gang in self._gangs.values():
+            gang.round = None
+
+
+def waiting(group: Group, cluster: Cluster) -> Iterator[Pod]:
+    """The members that can be tried: they have no place, and neither another scheduler nor another gate has them."""
+    for gang in group:
+        for pod in gang.unbound.values():
+            entry = cluster.queue.get(pod.uid)
+            if entry and entry.place is not Place.GATED and not gang.has_place(pod.uid):
+                yield pod

@@ -1,0 +1,83 @@
+"""Finds the node on which making room costs least, without working through every node."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from berth.engine.attempt import Attempt
+from berth.engine.nodes import Nodes
+from berth.engine.pacing import Pacer
+from berth.engine.verdict import Mask
+from berth.model.state import NodeState
+from berth.plugins.preemption.budgets import Budgets
+from berth.plugins.preemption.candidate import Candidate, Cost, age
+
+#: Nodes that share one what-if view. The first is often the last, and later ones must not hold the loop.
+FIRST_BATCH, LARGEST_BATCH = 4, 64
+
+
+def lowest_priority(state: NodeState) -> float:
+    return min([pod.spec.priority for pod in state.pods.values()], default=math.inf)
+
+
+def _youngest_of_lowest(state: NodeState) -> float:
+    lowest = lowest_priority(state)
+    return min([age(pod) for pod in state.pods.values() if pod.spec.priority == lowest], default=0)
+
+
+def by_promise(nodes: Nodes, among: Mask) -> list[int]:
+    """The rows, by the cost of evicting just their least important pod, and then by name."""
+    rows = nodes.by_name[among[nodes.by_name]]
+    ages = nodes.column(_youngest_of_lowest)[rows]
+    return list(rows[np.lexsort((ages, nodes.column(lowest_priority)[rows]))].tolist())
+
+
+class Search:
+    """Every node given to it must reject the pod as it is, and pass it once all lower pods have left."""
+
+    def __init__(self, attempt: Attempt, budgets: Budgets, leaving: Collection[str]) -> None:
+        self._attempt, self._budgets, self._leaving = attempt, budgets, leaving
+        self._best: Candidate | None = None
+        self._least = Cost()
+        self._pacer = Pacer()
+
+    async def cheapest(self, rows: Sequence[int], enough: int) -> Candidate | None:
+        """`rows` come `by_promise`. Past the first `enough`, only a node that breaks no budget is of interest."""
+        states, priority = self._attempt.nodes.states, self._attempt.pod.spec.priority
+        batch: list[Candidate] = []
+        size = FIRST_BATCH
+        for seen, row in enumerate(rows):
+            state = states[row]
+            if self._best and not self._least.breaches and (seen >= enough or self._is_past_best(state)):
+                break
+            candidate = Candidate(state, priority, self._budgets, self._leaving)
+            if not self._best or (candidate.floor < self._least and not (seen >= enough and candidate.floor.breaches)):
+                batch.append(candidate)
+            if len(batch) == size:
+                await self._work_through(batch)
+                batch, size = [], min(4 * size, LARGEST_BATCH)
+            await self._pacer.breathe()
+        await self._work_through(batch)
+        return self._best
+
+    def _is_past_best(self, state: NodeState) -> bool:
+        """Whether neither this node nor a less promising one can win."""
+        if any(uid in self._leaving for uid in state.pods):
+            return False
+        least, lowest = self._least, lowest_priority(state)
+        if lowest != least.top_priority:
+            return lowest > least.top_priority
+        return least.victims == 1 and _youngest_of_lowest(state) >= least.age
+
+    async def _work_through(self, batch: list[Candidate]) -> None:
+        """One trial of each node a round, until each is complete or beaten."""
+        while batch:
+            for candidate in batch:
+                if candidate.trial is None and (not self._best or candidate.cost < self._least):
+                    self._best, self._least = candidate, candidate.cost
+            batch = [each for each in batch if each.trial and (not self._best or each.cost < self._least)]
+            view = self._attempt.nodes.what_if(each.trial for each in batch if each.trial)
+            for candidate, fits in zip(batch, (await self._attempt.screen(view)).fits.tolist(), strict=True):
+                candidate.hear(fits)
+            await self._pacer.breathe()
