@@ -1,24 +1,114 @@
 """Scores nodes and cards by how little a placement takes from the pods likely to follow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from berth.engine.cluster import Cluster
 from berth.engine.nodes import Nodes
+from berth.engine.pacing import Pacer
 from berth.engine.verdict import Mask, Scores
 from berth.model.pod import PodSpec
-from berth.model.resources import GPU_RATIO
 from berth.model.state import NodeState
+from berth.plugins.devices.packing.mix import Census, Mix, Shape, shape_of
+from berth.plugins.devices.packing.rooms import Room, card_of, room_of
+from berth.plugins.devices.packing.worth import BATCH, Appraisal
+from berth.plugins.node_affinity import Allowed
+
+LOSSES_KEPT = 1_000_000
+#: A loss counts 1 + PREMIUM x pressure² times, for a pressure of up to MOST_PRESSURE.
+PREMIUM, MOST_PRESSURE = 2.0, 1.5
+
+_NEARLY_ALL = 0.99  # a rule such as `kubernetes.io/os: linux` binds nobody
+_FULLER_FIRST = 1e-11  # too small to do more than break a tie
 
 
 class Packer:
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self._census = cluster.service(Census)
+        self._known = _Losses((), self._census.mix())
 
-    async def node_scores(self, spec: PodSpec, nodes: Nodes, feasible: Mask) -> Scores | None:
-        """0 to 100, unrounded, for any pod. None if all nodes are alike."""
-        return None
+    async def node_scores(self, spec: PodSpec, nodes: Nodes, feasible: Mask) -> Scores:
+        """0 to 100, unrounded, for any pod."""
+        numbers, rooms = nodes.classes(room_of)
+        mix = self._census.mix()
+        if self._known.rooms is not rooms or self._known.mix is not mix:
+            self._known = _Losses(rooms, mix)
+        rows = np.flatnonzero(feasible)
+        losses = await self._known.of(shape_of(spec.requests), numbers.take(rows))
+        if mix.rules:
+            losses *= 1 + PREMIUM * np.minimum((await _pressure(nodes, mix)).take(rows), MOST_PRESSURE) ** 2
+        scores = np.zeros(len(nodes))
+        scores[rows] = _least_first(losses)
+        return scores
 
     def card_scores(self, spec: PodSpec, node: NodeState) -> Mapping[int, float]:
         """0 to 100 for every GPU of the chosen node, by minor."""
-        cards = node.devices.of_type("gpu") if node.devices else ()
-        return {card.minor: 100 - card.free(GPU_RATIO) for card in cards}
+        room = room_of(node)
+        cards = [card for card, _ in room.cards]
+        losses = np.zeros(1)
+        if len(cards) > 1:
+            losses = Appraisal([room], self._census.mix()).card_losses(shape_of(spec.requests))
+            losses += [_FULLER_FIRST * card.memory for card in cards]
+        scores = dict(zip(cards, _least_first(losses).tolist(), strict=True))
+        devices = node.devices.of_type("gpu") if node.devices else ()
+        return {device.minor: scores.get(card_of(device), 0.0) for device in devices}
+
+
+class _Losses:
+    """For one mix: by the pod's shape, its loss in each room that it has been tried in, and NaN in the others."""
+
+    def __init__(self, rooms: Sequence[Room], mix: Mix) -> None:
+        #: The view appends to this list as nodes come into new states.
+        self.rooms, self.mix = rooms, mix
+        self._by_shape: dict[Shape, Scores] = {}
+
+    async def of(self, pod: Shape, numbers: NDArray[np.intp]) -> Scores:
+        known, pacer = self._table(pod), Pacer()
+        wanted = np.zeros(len(known), np.bool_)
+        wanted[numbers] = True
+        missing = np.flatnonzero(wanted & np.isnan(known)).tolist()
+        for start in range(0, len(missing), BATCH):
+            batch = missing[start : start + BATCH]
+            known[batch] = Appraisal([self.rooms[number] for number in batch], self.mix).losses(pod)
+            await pacer.breathe()
+        return known.take(numbers)
+
+    def _table(self, pod: Shape) -> Scores:
+        known = self._by_shape.pop(pod, np.zeros(0))
+        if len(known) < len(self.rooms):
+            known = np.append(known, np.full(len(self.rooms) + BATCH - len(known), np.nan))
+        self._by_shape[pod] = known
+        while len(self._by_shape) > 1 + LOSSES_KEPT // (len(self.rooms) + BATCH):
+            del self._by_shape[next(iter(self._by_shape))]
+        return known
+
+
+async def _pressure(nodes: Nodes, mix: Mix) -> Scores:
+    """How much of each node's idle GPU is spoken for by pods that may run only on some nodes, such as of one model.
+
+    It is 1 where they alone would fill it by the time that the whole mix has filled the cluster.
+    """
+    idle, pressure, pacer = nodes.column(_idle), np.zeros(len(nodes)), Pacer()
+    everywhere = idle.sum()
+    for rule, demand in mix.rules.items():
+        allowed = nodes.node_column(Allowed(rule), np.bool_)
+        within = idle @ allowed
+        if 0 < within < _NEARLY_ALL * everywhere:
+            pressure += allowed * (demand * everywhere / within)
+        await pacer.breathe()
+    return pressure
+
+
+def _idle(node: NodeState) -> float:
+    return room_of(node).idle
+
+
+def _least_first(losses: Scores) -> Scores:
+    """100 for the least loss and 1 for the greatest, which leaves 0 for an infinite one."""
+    possible = losses[np.isfinite(losses)]
+    if not len(possible):
+        return np.zeros(len(losses))
+    least, spread = possible.min(), np.ptp(possible)
+    return np.maximum(100 - (losses - least) * (99 / (spread or 1)), 0)

@@ -1,0 +1,137 @@
+"""The pods likely to follow, taken to be like the GPU pods that the cluster has now."""
+
+import heapq
+from collections import Counter
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from berth.engine.cluster import Cluster, Service
+from berth.engine.verdict import Scores
+from berth.model.affinity import NodeRule
+from berth.model.kinds import Kind
+from berth.model.pod import PODS, Pod, PodSpec
+from berth.model.resources import CPU, GPU_CORE, GPU_MEMORY, GPU_RATIO, MEMORY
+from berth.model.values import Amounts, Invalid
+from berth.plugins.devices.requests import WHOLE, parse_requests
+
+T = TypeVar("T")
+
+SHAPES_KEPT = 64
+RULES_KEPT = 16
+#: The mix is made anew, and all that was worked out from it is dropped, once this part of the GPU pods has changed.
+DRIFT = 0.1
+#: Requests that agree in this many leading bits count as one, which bounds the number of shapes.
+SIGNIFICANT_BITS = 8
+
+
+class Shape(NamedTuple):
+    cpu: int = 0
+    memory: int = 0
+    cards: int = 0
+    #: Of each card, in percent.
+    core: int = 0
+    ratio: int = 0
+    #: Of each card, for a pod that gives no ratio.
+    card_bytes: int = 0
+
+
+@lru_cache(maxsize=4096)
+def shape_of(requests: Amounts) -> Shape:
+    cpu, memory = _coarse(requests.get(CPU, 0)), _coarse(requests.get(MEMORY, 0))
+    try:
+        ask = parse_requests(requests).get("gpu")
+    except Invalid:  # such a pod is never placed
+        ask = None
+    if ask is None:
+        return Shape(cpu, memory)
+    core, ratio, size = (ask.per_device.get(name, 0) for name in (GPU_CORE, GPU_RATIO, GPU_MEMORY))
+    return Shape(cpu, memory, ask.count, core, ratio, _coarse(size))
+
+
+def _coarse(amount: int) -> int:
+    """Rounded down, so that whatever fits still seems to."""
+    dropped = max(amount.bit_length() - SIGNIFICANT_BITS, 0)
+    return amount >> dropped << dropped
+
+
+class Mix:
+    """The commonest shapes, as one array a field of `Shape`."""
+
+    def __init__(self, shapes: Counter[Shape], rules: dict[NodeRule, float]) -> None:
+        common = _commonest(shapes, SHAPES_KEPT)
+        table = np.array([(*shape, pods) for shape, pods in common], np.float64).reshape(-1, len(Shape._fields) + 1)
+        cpu, memory, self.cards, self.core, self.ratio, self.card_bytes, pods = table.T.copy()
+        self.cpu, self.memory = np.maximum(cpu, 1), np.maximum(memory, 1)
+        #: They add up to 1.
+        self.weights: Scores = pods / max(pods.sum(), 1)
+        #: The part of all GPU demand that is bound by each of the commonest node rules.
+        self.rules = rules
+
+
+class Tally:
+    """Counts GPU pods by shape, and their demand by node rule."""
+
+    def __init__(self) -> None:
+        self._shapes: Counter[Shape] = Counter()
+        self._demand: Counter[NodeRule | None] = Counter()
+
+    def add(self, spec: PodSpec, pods: int) -> bool:
+        """A negative number takes pods away. Returns whether they are GPU pods."""
+        shape = shape_of(spec.requests)
+        if shape.cards:
+            _add(self._shapes, shape, pods)
+            # What part of a card some bytes are is not known before the card is.
+            _add(self._demand, spec.node_rule, pods * shape.cards * (shape.ratio or WHOLE // 2))
+        return shape.cards > 0
+
+    @property
+    def pods(self) -> int:
+        return self._shapes.total()
+
+    def mix(self) -> Mix:
+        demand = self._demand.total()
+        rules = {rule: part / demand for rule, part in self._demand.most_common(RULES_KEPT) if rule}
+        return Mix(self._shapes, rules)
+
+
+def _add(counter: Counter[T], key: T, number: int) -> None:
+    counter[key] += number
+    if not counter[key]:
+        del counter[key]
+
+
+def _commonest(shapes: Counter[Shape], most: int) -> list[tuple[Shape, int]]:
+    """Ties go by shape, so that the order in which pods were seen cannot matter."""
+    return heapq.nlargest(most, shapes.items(), key=itemgetter(1, 0))
+
+
+class Census(Service):
+    """Follows the pods that run or wait, whichever scheduler they name. A restart loses nothing."""
+
+    watches = (PODS,)
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._tally = Tally()
+        self._mix = self._tally.mix()
+        self._changes_left = 0.0
+
+    def observe(self, kind: Kind[Any], old: Pod | None, new: Pod | None) -> None:
+        before, after = _counted(old), _counted(new)
+        if before != after:
+            for spec, pods in ((before, -1), (after, 1)):
+                if spec and self._tally.add(spec, pods):
+                    self._changes_left -= 1
+
+    def mix(self) -> Mix:
+        """The same object until the pods have drifted."""
+        if self._changes_left < 0:
+            self._mix, self._changes_left = self._tally.mix(), DRIFT * self._tally.pods
+        return self._mix
+
+
+def _counted(pod: Pod | None) -> PodSpec | None:
+    return pod.spec if pod and not pod.finished else None

@@ -1,0 +1,58 @@
+"""How much idle GPU the cluster's own mix of pods could not use."""
+
+from collections import Counter
+
+from berth.engine.cluster import Cluster, Service
+from berth.engine.nodes import Nodes
+from berth.engine.pacing import Pacer
+from berth.model.pod import PODS
+from berth.model.state import NodeState
+from berth.plugins.devices.packing.mix import Mix, Tally
+from berth.plugins.devices.packing.rooms import NO_ROOM, Room, room_of
+from berth.plugins.devices.packing.worth import BATCH, Appraisal
+
+_PODS_A_STEP = 2048
+
+
+class _Survey(Service):
+    """The rooms as they were last seen. Unlike a column, they can be brought up to date in small steps."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._rooms: dict[NodeState, Room] = {}
+
+    async def rooms(self, nodes: Nodes, pacer: Pacer) -> Counter[Room]:
+        rooms = {}
+        for state in nodes.states:
+            rooms[state] = self._rooms.get(state) or room_of(state)
+            await pacer.breathe()
+        self._rooms = rooms
+        return Counter(room for room in rooms.values() if room is not NO_ROOM)
+
+
+async def stranded_cards(cluster: Cluster, nodes: Nodes) -> float:
+    """The idle GPU that a GPU pod drawn from the cluster could not use, on average. 0 if there is no such pod.
+
+    It is idle on a card with too little left, or on a node with too little CPU or memory or too few cards.
+    """
+    pacer = Pacer()
+    counted = await cluster.service(_Survey).rooms(nodes, pacer)
+    if not counted:
+        return 0.0
+    mix, rooms, total = await _present_mix(cluster, pacer), list(counted), 0.0
+    for start in range(0, len(rooms), BATCH):
+        batch = rooms[start : start + BATCH]
+        total += float(Appraisal(batch, mix).stranded() @ [counted[room] for room in batch])
+        await pacer.breathe()
+    return total
+
+
+async def _present_mix(cluster: Cluster, pacer: Pacer) -> Mix:
+    """Counted afresh: with no `Census` at work, the pods cost nothing between two readings."""
+    pods, tally = list(cluster.objects(PODS).values()), Tally()
+    for start in range(0, len(pods), _PODS_A_STEP):
+        specs = Counter([pod.spec for pod in pods[start : start + _PODS_A_STEP] if not pod.finished])
+        for spec, number in specs.items():
+            tally.add(spec, number)
+        await pacer.breathe()
+    return tally.mix()
