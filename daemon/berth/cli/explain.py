@@ -24,6 +24,7 @@ def command(
     output: options.Output = Format.TEXT,
     config: options.Config = None,
     skip_unsupported: options.SkipUnsupported = False,
+    feature_gates: options.FeatureGates = None,
     saved: options.Saved = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -31,6 +32,7 @@ def command(
     """Say where a pod would go, with its cards and CPUs, or why it waits. Nothing is changed."""
     import asyncio
 
+    from berth.config.features import parse_feature_gates
     from berth.insight.drawing.explanations import draw_explanations
     from berth.insight.explanation import Explanation
     from berth.insight.rehearsal import rehearse
@@ -39,7 +41,8 @@ def command(
     from berth.model.values import Invalid
 
     async def answer() -> list[Explanation]:
-        engine = dry_engine(config, skip_unsupported=skip_unsupported)
+        features = parse_feature_gates(feature_gates or ())
+        engine = dry_engine(config, features=features, skip_unsupported=skip_unsupported)
         manifests = read_manifests(files or ())  # a bad file is refused before a large cluster is read
         admission = await options.load_cluster(engine, saved, kubeconfig, context, with_classes=bool(files))
         if pod:

@@ -38,6 +38,10 @@ Config = Annotated[
 SkipUnsupported = Annotated[
     bool, typer.Option("--skip-unsupported-plugins", help="Leave out configured plugins that Berth lacks.")
 ]
+FeatureGates = Annotated[
+    list[str] | None,
+    typer.Option("--feature-gates", metavar="NAME=BOOL,...", help="DevicePluginAdaption, which is on by default."),
+]
 Kubeconfig = Annotated[
     Path | None, typer.Option("--kubeconfig", metavar="FILE", help="By default KUBECONFIG, then ~/.kube/config.")
 ]

@@ -15,6 +15,7 @@ from berth.insight.saved import read_manifests
 from berth.insight.workloads import Admission, describe, pods_of
 from berth.kube.client import Client
 from berth.kube.listing import pages, read_header
+from berth.model.documents import at_any_depth
 from berth.model.kinds import Kind, RawJson, object_key
 from berth.model.node import NODES
 from berth.model.pod import PODS
@@ -100,10 +101,11 @@ async def load_live(engine: Engine, client: Client) -> list[str]:
     warnings: list[str] = []
     # Pods go last: they change fastest, and one that is read late is at least judged against objects that exist.
     for kind in sorted(engine.watches(), key=lambda kind: (kind is PODS, kind is not NODES, kind.name)):
+        read = at_any_depth(kind.parse)
         for raw in await _list(client, kind, warnings):
             key = read_header(raw).key
             try:
-                parsed = kind.parse(raw)
+                parsed = read(raw)
             except _UNREADABLE as error:
                 warnings.append(f"{kind.name} {key} cannot be read: {error}; it is left out")
             else:
