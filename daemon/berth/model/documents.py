@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -77,27 +78,36 @@ def _check_size(source: str | bytes) -> None:
         raise Invalid(f"it is {len(source)} bytes long, and the limit is {limits.DOCUMENT_BYTES}")
 
 
+@dataclass
+class _Extent:
+    """Of a YAML value, once its aliases are expanded."""
+
+    anchor: str | None = None
+    values: int = 1
+    depth: int = 0
+
+
 def _check_expansion(source: str | bytes) -> None:
-    """Counts nodes as they will be once aliases are expanded, without expanding any."""
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    total = 0
+    """Measures the documents without expanding any alias."""
+    anchored: dict[str | None, _Extent] = {}
+    opened = [_Extent()]
     for event in yaml.parse(source, _Loader):
-        if isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in opened):
-                raise Invalid(f"the alias *{event.anchor} contains itself")
-            total += sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-            total += 1
+        inner = _Extent()
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append(_Extent(event.anchor, 0))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = total - before
-        else:
-            total += 1
-        if len(opened) > limits.NESTING:
+            inner = opened.pop()
+            inner.depth += 1
+            anchored[inner.anchor] = inner
+        elif isinstance(event, yaml.AliasEvent):
+            if any(each.anchor == event.anchor for each in opened):
+                raise Invalid(f"the alias {quoted(event.anchor)} contains itself")
+            inner = anchored.get(event.anchor, inner)
+        outer = opened[-1]
+        outer.values, outer.depth = outer.values + inner.values, max(outer.depth, inner.depth)
+        if len(opened) - 1 + outer.depth > limits.NESTING:
             raise Invalid(_TOO_DEEP)
-        if total > limits.YAML_NODES:
+        if sum(each.values for each in opened) > limits.YAML_NODES:
             raise Invalid(f"it holds more than {limits.YAML_NODES} values")
 
 

@@ -1,0 +1,128 @@
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from berth.engine.claim import Failure
+from berth.engine.queue import FAILED_RETRIES_A_TURN, Place, Queue, Signal
+from berth.model.pod import Condition, Pod, PodSpec
+
+
+class Rig:
+    def __init__(self, *pods):
+        self.now = 0.0
+        self.queue = Queue(lambda: self.now)
+        for each in pods:
+            self.queue.put(each)
+
+    def pop(self):
+        entry = self.queue.pop()
+        return entry and entry.pod.name
+
+    def fail(self, name, *cues):
+        self.queue.fail(name, Failure("no", frozenset(cues)))
+
+
+def pod(name, priority=0, **fields):
+    return Pod(name, "default", name, PodSpec(priority=priority), **fields)
+
+
+def test_priority_goes_first_and_then_arrival():
+    rig = Rig(pod("low", -1), pod("b"), pod("a"), pod("high", 1))
+    assert list(iter(rig.pop, None)) == ["high", "b", "a", "low"]
+
+
+def test_backoff_doubles_from_one_second_to_ten():
+    rig, waits = Rig(pod("p")), []
+    for _ in range(6):
+        assert rig.pop() == "p"
+        rig.queue.fail("p", Failure("an error"))
+        assert rig.pop() is None
+        waits.append(rig.queue.next_due() - rig.now)
+        rig.now += waits[-1]
+    assert waits == [1, 2, 4, 8, 10, 10]
+
+
+@pytest.mark.parametrize("mid_attempt", [False, True])
+@pytest.mark.parametrize(
+    ("event", "ready_at"),
+    [
+        pytest.param(lambda queue: queue.wake("room", "test"), 1, id="its-cue"),
+        pytest.param(lambda queue: queue.wake(Signal("lock"), "test"), 0, id="its-signal"),
+        pytest.param(lambda queue: queue.put(pod("p", labels={"a": "b"})), 0, id="an-edit"),
+        pytest.param(lambda queue: queue.retry("p", "test"), 0, id="a-recall"),
+        pytest.param(lambda queue: queue.wake("other", "test"), 300, id="another-cue"),
+        pytest.param(lambda queue: queue.put(pod("p", version="2", unscheduled=Condition())), 300, id="its-status"),
+    ],
+)
+def test_when_a_rejected_pod_is_tried_again(event, ready_at, mid_attempt):
+    rig = Rig(pod("p"))
+    rig.pop()
+    steps = [lambda: rig.fail("p", "room", Signal("lock")), lambda: event(rig.queue)]
+    for step in reversed(steps) if mid_attempt else steps:
+        step()
+    for rig.now in (0, 0.9, 1, 299, 300):
+        if rig.pop():
+            break
+    assert (rig.now, rig.queue.get("p").place) == (ready_at, Place.IN_FLIGHT)
+
+
+def test_a_crowd_of_hopeless_retries_does_not_hold_up_a_new_pod():
+    rig = Rig(*(pod(f"old-{number}") for number in range(100)))
+    for name in iter(rig.pop, None):
+        rig.fail(name, "room")
+    rig.now = 1
+    rig.queue.wake("room", "test")
+    rig.queue.put(pod("new"))
+    tried = 0
+    for name in iter(rig.pop, "new"):
+        rig.fail(name, "room")
+        tried += 1
+    assert tried <= FAILED_RETRIES_A_TURN
+
+
+names, cues = st.sampled_from("pq"), st.sampled_from(["room", "node", Signal("lock")])
+steps = st.one_of(
+    st.tuples(st.sampled_from(["put", "edit", "remove", "retry"]), names),
+    st.tuples(st.just("pop")),
+    st.tuples(st.just("fail"), st.sets(cues, min_size=1)),
+    st.tuples(st.just("wake"), cues),
+    st.tuples(st.just("tick")),
+)
+
+
+@given(st.lists(steps, min_size=40, max_size=80))
+def test_exactly_the_pods_that_heard_news_since_their_attempt_began_are_tried_again(history):
+    rig, flying = Rig(pod("p"), pod("q")), []
+    heard, waits_for = {"p": {"edit"}, "q": {"edit"}}, {}
+    for number, step in enumerate(history):
+        match step:
+            case "put", name if name not in heard:
+                rig.queue.put(pod(name))
+                heard[name] = {"edit"}
+            case "edit", name if name in heard:
+                rig.queue.put(msgspec.structs.replace(pod(name), labels={"edit": str(number)}))
+                heard[name].add("edit")
+            case "retry", name if name in heard:
+                rig.queue.retry(name, "test")
+                heard[name].add("edit")
+            case "remove", name if name in heard:
+                rig.queue.remove(name)
+                del heard[name]
+                flying = [each for each in flying if each != name]
+            case ("pop",) if name := rig.pop():
+                assert heard[name] & {"edit", *waits_for.get(name, ())}
+                flying.append(name)
+                heard[name] = set()
+            case "fail", wanted if flying:
+                waits_for[flying[0]] = wanted
+                rig.fail(flying.pop(0), *wanted)
+            case "wake", cue:
+                rig.queue.wake(cue, "test")
+                for news in heard.values():
+                    news.add(cue)
+            case ("tick",):
+                rig.now += 1
+    rig.now += 10
+    owed = {name for name, news in heard.items() if name not in flying and news & {"edit", *waits_for.get(name, ())}}
+    assert sorted(iter(rig.pop, None)) == sorted(owed)
