@@ -1,0 +1,43 @@
+"""Each benchmark at a tiny size, so that none rots. No time is judged."""
+
+import json
+import subprocess
+import sys
+
+from tests.support.chart import ROOT
+
+
+def benchmark(command):
+    module, *arguments = command.split()
+    command = [sys.executable, "-m", f"tests.benchmarks.{module}", *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    return done.returncode, done.stdout, done.stderr
+
+
+def figures(command):
+    code, output, errors = benchmark(command)
+    assert code == 0, errors
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def test_the_race():
+    ceiling, *schedulers = figures("race --workload mixed --nodes 8 --pods 30 --latency-pods 2 --json")
+    assert ceiling.keys() == {"racer", "pods/s"}
+    assert [(each["racer"], each["overcommitted"]) for each in schedulers] == [("kube-scheduler", 0), ("berth", 0)]
+    assert all(each["Events"] > 0 and each["peak MiB"] > 0 for each in schedulers)
+
+
+def test_a_race_whose_pods_do_not_fit_fails():
+    code, output, errors = benchmark("race berth --workload gpu --nodes 1 --pods 30 --timeout 2")
+    assert (code, output) == (1, "")
+    assert "the scheduler took over 2 s" in errors
+
+
+def test_the_full_cluster():
+    (result,) = figures("scale running --nodes 30 --pods-a-node 3 --linger 3")
+    assert (result["nodes"], result["running pods"], result["Lease holders"]) == (30, 90, 1)
+
+
+def test_the_churn():
+    (result,) = figures("scale churn --nodes 20 --pods 150 --wave 60")
+    assert list(result["MiB after"]) == ["60", "120", "150"]
