@@ -23,7 +23,10 @@ class Quota(Value, frozen=True):
 
 
 class HintSource(Value, frozen=True):
-    """A want for things that sit on particular NUMA nodes. `seen` is what its facet shows of a node."""
+    """A want for things that sit on particular NUMA nodes. `seen` is what its facet shows of a node.
+
+    It becomes part of cache keys. A want that names its pod therefore keeps one in its attribute `hint_source`.
+    """
 
     @property
     def facet(self) -> Facet:
@@ -49,6 +52,10 @@ class HintSource(Value, frozen=True):
     def anchors(self, seen: Any) -> Zones:
         """The NUMA nodes without which no set gets the same token as the set of all. It too only spares trials."""
         return frozenset()
+
+
+def hint_sources(wants: Iterable[object]) -> tuple[HintSource, ...]:
+    return tuple([each for want in wants if isinstance(each := getattr(want, "hint_source", want), HintSource)])
 
 
 #: A source, with what it sees of one node.
@@ -96,14 +103,9 @@ class Alignment(Value, frozen=True):
     sources: tuple[HintSource, ...]
 
     @classmethod
-    def of(cls, wants: Iterable[object]) -> "Alignment | None":
-        aligner, sources = None, []
-        for want in wants:
-            if isinstance(want, Aligner):
-                aligner = want
-            elif isinstance(want, HintSource):
-                sources.append(want)
-        return cls(aligner, tuple(sources)) if aligner else None
+    def of(cls, wants: Sequence[object]) -> "Alignment | None":
+        aligner = next((want for want in wants if isinstance(want, Aligner)), None)
+        return cls(aligner, hint_sources(wants)) if aligner else None
 
     @property
     def governs(self) -> Facet:

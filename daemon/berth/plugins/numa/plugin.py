@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from berth.engine.claim import Proposal
 from berth.engine.cluster import Change, Cluster
-from berth.engine.hints import HintSource
+from berth.engine.hints import hint_sources
 from berth.engine.nodes import Nodes
 from berth.engine.plugin import Plugin, Shortfall
 from berth.engine.verdict import Mask, Reason, Rejections, Scores, Unschedulable, Verdict
@@ -56,7 +56,7 @@ class NodeNUMAResource(Plugin[Want]):
         return Want(demand, request.exclusive, request.spec)
 
     def link(self, want: Want, wants: Sequence[object]) -> Want:
-        sources = tuple([each for each in wants if isinstance(each, HintSource)])
+        sources = hint_sources(wants)
         return Want(want.demand, want.exclusive, want.spec, sources) if sources else want
 
     async def filter(self, want: Want, nodes: Nodes) -> Verdict | None:
