@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from berth.engine.attempt import Attempt, Placement
 from berth.engine.claim import Failure
@@ -98,7 +99,11 @@ async def explain(engine: Engine, pod: Pod) -> Explanation:
             reading = Reading(attempt, pod.placed(decision.node.name, decision.proposal.allocation))
         else:
             reading = Reading(attempt, decision)
-    return await reading.explanation()
+    answer = await reading.explanation()
+    entry = engine.queue.get(pod.uid)
+    if answer.verdict == "fits" and entry and entry.failure:  # such as a member of a gang that does not fit as a whole
+        return replace(answer, notes=[*answer.notes, f"Its last attempt failed all the same: {entry.failure.message}"])
+    return answer
 
 
 def without_attempt(engine: Engine, pod: Pod) -> Explanation | None:

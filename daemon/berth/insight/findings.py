@@ -1,6 +1,7 @@
 """What is wrong with the way a cluster's cards and CPUs are given out, whichever scheduler did it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Literal
 
 from berth.engine.engine import Engine
@@ -8,11 +9,14 @@ from berth.insight.occupancy import Record, holdings
 from berth.insight.wording import amount
 from berth.model.cpuset import CpuSet, format_cpuset
 from berth.model.devices import Inventory
-from berth.model.pod import Pod
+from berth.model.pod import PODS, Pod
 from berth.model.resources import CPU, MEMORY, format_amount, total
 from berth.model.state import NodeState
-from berth.model.values import Invalid
+from berth.model.values import Invalid, quoted
 from berth.plugins.devices.requests import parse_requests
+from berth.plugins.devices.vendors.cambricon import Cambricon
+from berth.plugins.devices.vendors.lock_value import LIFETIME_SECONDS, read_lock
+from berth.plugins.devices.vendors.metax import MetaX
 
 Kind = Literal["over-committed", "missing-device", "unhealthy-device", "missing-cpu", "unnamed-card", "stale-lock"]
 _Found = tuple[Kind, str, Iterable[Pod]]
@@ -33,11 +37,12 @@ class Audit(Record, frozen=True):
 
 def audit(engine: Engine, now: float) -> Audit:
     states = sorted(engine.ledger.states(), key=lambda state: state.name)
+    locks = partial(_locks, pods=engine.cluster.objects(PODS), now=now)
     findings = [
         Finding(kind, state.name, message, sorted({pod.key for pod in pods}))
         for state in states
-        for found in (_totals(state), _devices(state), _functions(state), _cpus(state), _unnamed_cards(state))
-        for kind, message, pods in found
+        for check in (_totals, _devices, _functions, _cpus, _unnamed_cards, locks)
+        for kind, message, pods in check(state)
     ]
     return Audit(len(states), sum(len(state.pods) for state in states), findings)
 
@@ -111,6 +116,23 @@ def _unnamed_cards(state: NodeState) -> Iterator[_Found]:
             by_scheduler.setdefault(pod.spec.scheduler_name, []).append(pod)
     for scheduler, pods in sorted(by_scheduler.items()):
         yield "unnamed-card", f"GPU pods of {scheduler} name no card, so theirs may be given out again", pods
+
+
+def _locks(state: NodeState, pods: Mapping[str, Pod], now: float) -> Iterator[_Found]:
+    for key in sorted(state.node.annotations.keys() & {Cambricon.lock, MetaX.lock}):
+        lock = read_lock(state.node.annotations[key], now)
+        holder = pods.get(lock.holder)
+        if lock != read_lock(lock.text, now + 1):  # only a value with no time in it takes the reader's
+            why = "cannot be read"
+        elif lock.holder and (not holder or holder.finished):
+            why = "names a pod that is gone or finished"
+        elif holder and holder.node_name not in ("", state.name):
+            why = f"names a pod that is on {holder.node_name}"
+        elif now > lock.expires:
+            why = f"is more than {LIFETIME_SECONDS // 60} minutes old: check the node's device plugin"
+        else:
+            continue
+        yield "stale-lock", f"{key} is {quoted(lock.text, 120)}, which {why}", [holder] if holder else []
 
 
 def _asks_for_cards(pod: Pod) -> bool:

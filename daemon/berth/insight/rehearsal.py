@@ -5,70 +5,97 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from berth.engine.claim import Claim
-from berth.engine.engine import Engine
-from berth.engine.queue import Place
+from berth.engine.claim import Claim, Failure
+from berth.engine.engine import Engine, Outcome
 from berth.insight.explanation import Explanation, Reading, without_attempt
 from berth.model.pod import PODS, Pod
+from berth.plugins.gangs.membership import gang_of
+from berth.plugins.gangs.roster import Roster
 
 
 async def rehearse(engine: Engine, pods: Sequence[Pod]) -> list[Explanation]:
-    """What becomes of these pods if they are next in the queue. It leaves its claims in the engine."""
+    """What becomes of these pods if they are next in the queue, then of any that they bring along, as a gang does.
+
+    It changes the engine, which must not be a daemon's.
+    """
+    for pod in pods:
+        engine.apply(PODS, pod.key, adopted(engine, pod))
     _set_queue_aside(engine)
-    for pod in pods:
-        engine.apply(PODS, pod.key, _adopted(engine, pod))
-    engine.cluster.retry(pods)
-
-    tried: dict[str, Explanation] = {}
-    claims: dict[str, Claim] = {}
-    shown: set[object] = set()
-    # A plugin may call up further pods, such as the rest of a gang. None needs more than a second try.
-    for _ in range(2 * engine.queue.counts.total()):
-        if not (outcome := await engine.step()):
+    nominees = list(engine.ledger.nominees.values())  # only an attempt finds out which cards are held for one
+    engine.cluster.retry([*pods, *nominees])
+    record = _Record(engine)
+    while True:
+        while outcome := await engine.step():
+            await record.note(outcome)
+        # A Binding ends a claim, and with it any hold-up for others, such as a vendor's node lock.
+        if not (bindable := [claim for claim in engine.ledger.claims.values() if not _awaits_gang(engine, claim)]):
             break
-        pod, result = outcome.attempt.pod, outcome.result
-        if isinstance(result, Claim):
-            claims[pod.uid] = result
-        kind = pod.spec, isinstance(result, Claim)
-        reading = Reading(outcome.attempt, result.pod if isinstance(result, Claim) else result)
-        tried[pod.uid] = await reading.explanation(brief=kind in shown)
-        shown.add(kind)
+        for claim in bindable:
+            engine.apply(PODS, claim.pod.key, claim.pod)
+    return [record.answer(pod) for pod in (*pods, *record.besides([*pods, *nominees]))]
 
-    answers = []
-    for pod in pods:
-        answer = _in_the_end(engine, pod, tried.get(pod.uid), claims.get(pod.uid))
-        if pod.spec.scheduler_name not in engine.profiles and answer.verdict not in ("placed", "ended"):
-            note = (
-                f"Its schedulerName is {pod.spec.scheduler_name}, so Berth leaves it alone. "
-                f"This answer is for schedulerName {_first_profile(engine)}."
-            )
-            answer = replace(answer, notes=[note, *answer.notes])
-        answers.append(answer)
-    return answers
+
+def adopted(engine: Engine, pod: Pod) -> Pod:
+    """A pod of another scheduler, as if it named the first profile."""
+    if pod.spec.scheduler_name in engine.profiles:
+        return pod
+    return replace(pod, spec=replace(pod.spec, scheduler_name=next(iter(engine.profiles))))
+
+
+class _Record:
+    """Each pod's last attempt."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._last: dict[str, tuple[Pod, Claim | Failure, Explanation]] = {}
+        #: By pod shape and outcome, the one pod that is explained in full.
+        self._examples: dict[object, str] = {}
+
+    async def note(self, outcome: Outcome) -> None:
+        pod, result = outcome.attempt.pod, outcome.result
+        placed = isinstance(result, Claim)
+        if self._examples.get((pod.spec, not placed)) == pod.uid:
+            del self._examples[pod.spec, not placed]
+        brief = self._examples.setdefault((pod.spec, placed), pod.uid) != pod.uid
+        reading = Reading(outcome.attempt, result.pod if isinstance(result, Claim) else result)
+        self._last[pod.uid] = pod, result, await reading.explanation(brief=brief)
+
+    def besides(self, pods: Sequence[Pod]) -> list[Pod]:
+        asked = {pod.uid for pod in pods}
+        return [pod for pod, _, _ in self._last.values() if pod.uid not in asked]
+
+    def answer(self, pod: Pod) -> Explanation:
+        as_tried = adopted(self._engine, pod)
+        answer = self._in_the_end(as_tried)
+        if as_tried is pod or answer.verdict in ("placed", "ended"):
+            return answer
+        note = (
+            f"Its schedulerName is {pod.spec.scheduler_name}, so Berth leaves it alone. "
+            f"This answer is for schedulerName {as_tried.spec.scheduler_name}."
+        )
+        return replace(answer, notes=[note, *answer.notes])
+
+    def _in_the_end(self, pod: Pod) -> Explanation:
+        if pod.uid not in self._last:
+            return without_attempt(self._engine, pod) or Explanation(pod.key, "waits", "It was not tried.")
+        _, claim, answer = self._last[pod.uid]
+        if isinstance(claim, Claim) and (claim.failure or claim.live):
+            why = claim.failure.message if claim.failure else f"gang {gang_of(pod)} has too few members with a place"
+            return Explanation(pod.key, "waits", why, notes=[f"By itself it would fit on {claim.pod.node_name}."])
+        return answer
 
 
 def _set_queue_aside(engine: Engine) -> None:
+    """No pod is tried unless it is called for, and none a second time merely because time has passed."""
     queue = engine.queue
     queue.initial_backoff = queue.max_backoff = math.inf
-    for entry in list(queue):
-        if entry.place is not Place.GATED:
-            queue.gate(entry, "")
+    while entry := queue.pop():
+        if why := engine.gate(entry.pod):
+            queue.gate(entry, why)
+        else:
+            queue.fail(entry.pod.uid, Failure("", frozenset()))
 
 
-def _in_the_end(engine: Engine, pod: Pod, answer: Explanation | None, claim: Claim | None) -> Explanation:
-    if answer is None:
-        return without_attempt(engine, _adopted(engine, pod)) or Explanation(pod.key, "waits", "It was not tried.")
-    if answer.verdict == "fits" and claim and claim.failure:
-        note = f"By itself it would fit on {claim.pod.node_name}."
-        return Explanation(pod.key, "waits", claim.failure.message, notes=[note])
-    return answer
-
-
-def _adopted(engine: Engine, pod: Pod) -> Pod:
-    if pod.spec.scheduler_name in engine.profiles:
-        return pod
-    return replace(pod, spec=replace(pod.spec, scheduler_name=_first_profile(engine)))
-
-
-def _first_profile(engine: Engine) -> str:
-    return next(iter(engine.profiles))
+def _awaits_gang(engine: Engine, claim: Claim) -> bool:
+    gang = engine.cluster.service(Roster).gangs.get(gang_of(claim.pod) or "")
+    return gang is not None and claim.pod.uid in gang.held

@@ -37,7 +37,7 @@ def find_pod(engine: Engine, written: str, namespace: str | None) -> Pod:
 
 
 def new_pods(
-    engine: Engine, manifests: Sequence[Json], namespace: str | None, admission: Admission
+    engine: Engine, manifests: Sequence[Json], namespace: str | None, admission: Admission, most: int = REPLICAS_TRIED
 ) -> tuple[list[Pod], list[str]]:
     """The pods that applying the manifests would make, and warnings. Their other objects go into the engine."""
     pods: dict[str, Pod] = {}
@@ -46,11 +46,11 @@ def new_pods(
     for manifest in manifests:
         scope = manifest["metadata"].get("namespace") or namespace or "default"
         manifest = manifest | {"metadata": manifest["metadata"] | {"namespace": scope}}
-        replicas = pods_of(manifest, REPLICAS_TRIED)
+        replicas = pods_of(manifest, most)
         if not replicas:
             others.append(manifest)
-        if len(replicas) >= REPLICAS_TRIED:
-            warnings.append(f"only the first {REPLICAS_TRIED} replicas of {describe(manifest)} are tried")
+        if len(replicas) >= most and len(pods_of(manifest, most + 1)) > len(replicas):
+            warnings.append(f"only the first {most} replicas of {describe(manifest)} are tried")
         if replicas and section(manifest, "spec").get("volumeClaimTemplates"):
             warnings.append(f"the volumeClaimTemplates of {describe(manifest)} are not taken into account")
         for replica in replicas:

@@ -35,7 +35,7 @@ def draw_explanations(answers: Sequence[Explanation]) -> Iterator[RenderableType
             yield ""
         # Of a gang's members, the one that found no room says more than those that were let go for it.
         alike = [answer for answer in answers if answer.verdict == verdict]
-        yield from _in_full(next((answer for answer in alike if answer.obstacles), alike[0]))
+        yield from _in_full(max(alike, key=lambda answer: any(obstacle.nearest for obstacle in answer.obstacles)))
 
 
 def _in_full(answer: Explanation) -> Iterator[RenderableType]:
