@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from berth.cli.options import FAILED, Format
+from berth.cli.options import FAILED, FeatureGates, Format
 
 
 def _election(name: str, metavar: str, what: str) -> Any:
@@ -26,9 +26,7 @@ def command(
     inspect_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Serves the inspection page, which names pods. Off by default.")
     ] = "",
-    feature_gates: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=BOOL,...", help="DevicePluginAdaption, which is on by default.")
-    ] = None,
+    feature_gates: FeatureGates = None,
     skip_unsupported_plugins: Annotated[
         bool, typer.Option(help="Leave out configured plugins that Berth lacks, with a warning.")
     ] = False,

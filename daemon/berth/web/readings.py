@@ -14,6 +14,7 @@ from berth.kube.watch import Watcher
 from berth.model.devices import Device
 from berth.model.kinds import Kind
 from berth.model.state import NodeState
+from berth.plugins.devices.packing.stranded import stranded_cards
 from berth.web.metrics import Metrics
 
 
@@ -37,8 +38,6 @@ class Readings(Collector):
         self._registry.register(self)
 
     async def render(self) -> bytes:
-        from berth.plugins.devices.packing.stranded import stranded_cards
-
         await self._engine.warm_up()
         async with self._engine.turn:
             nodes = self._engine.nodes()
