@@ -145,6 +145,12 @@ def test_the_effective_configuration_loads_and_means_the_same(file):
     [
         ("class Mine: ...", "is not a plugin; derive the class from berth.api.Plugin"),
         ("class Mine(Plugin):\n    def __init__(self, *_): 1 / 0", "mine.py:Mine cannot start: ZeroDivisionError"),
+        ("class Mine(Plugin):\n    watches = ['pods']", "may hold only Kinds"),
+        ("class Mine(Plugin):\n    Args = dict", "is no class derived from berth.api.Settings"),
+        (
+            "class Mine(Plugin):\n    class Args(Plugin.Args):\n        def __post_init__(self): 1 / 0",
+            "a plugin cannot start: ZeroDivisionError",
+        ),
     ],
 )
 def test_a_broken_custom_plugin_is_refused(tmp_path, source, message):

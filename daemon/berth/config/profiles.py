@@ -10,7 +10,8 @@ import msgspec
 from berth.config.schema import Configuration, PluginConfig, PluginName, Plugins, PluginSet, ProfileSettings
 from berth.engine.cluster import Cluster
 from berth.engine.plugin import Plugin
-from berth.engine.profile import STEPS, Member, Profile
+from berth.engine.profile import STEPS, Member, Profile, implements
+from berth.model.kinds import Kind
 from berth.model.strict import Settings, convert
 from berth.model.values import Invalid, quoted
 from berth.plugins.loading import Unknown, load
@@ -34,7 +35,13 @@ class Setup:
 def build_profiles(configuration: Configuration, cluster: Cluster, *, skip_unsupported: bool = False) -> Setup:
     setup = Setup()
     for index, settings in enumerate(configuration.profiles or (ProfileSettings(),)):
-        _Builder(settings, f"profiles[{index}]", cluster, skip_unsupported, setup).build()
+        path = f"profiles[{index}]"
+        try:
+            _Builder(settings, path, cluster, skip_unsupported, setup).build()
+        except Invalid:
+            raise
+        except Exception as error:  # a custom plugin's classes can raise anything, and a reload must survive that
+            raise Invalid(f"{path}: a plugin cannot start: {type(error).__name__}: {error}") from error
     return setup
 
 
@@ -60,7 +67,7 @@ class _Builder:
         points = {point: [members[name] for name in names] for point, names in order.items()}
         profile = Profile(self._settings.scheduler_name, points)
         self._setup.profiles.append(profile)
-        self._setup.effective.append(self._spelt_out(profile, members.values()))
+        self._setup.effective.append(self._spelt_out(points, members.values()))
 
     def _checked(self, plugins: PluginSet, point: str) -> PluginSet:
         """Without the plugins that are inherent or skipped."""
@@ -95,6 +102,8 @@ class _Builder:
             raise Invalid(f"{path}: {error}") from None
         if not issubclass(found, Plugin):
             raise Invalid(f"{path}: {quoted(name, 200)} is not a plugin; derive the class from berth.api.Plugin")
+        if not (isinstance(found.Args, type) and issubclass(found.Args, msgspec.Struct)):
+            raise Invalid(f"{path}: the Args of {quoted(name, 200)} is no class derived from berth.api.Settings")
         self._classes[name] = found
         return True
 
@@ -116,17 +125,20 @@ class _Builder:
             self._args[name] = convert({}, plugin.Args, unwritten), unwritten
         args, path = self._args[name]
         try:
-            return plugin(args, self._cluster)
+            made = plugin(args, self._cluster)
+            if not all(isinstance(kind, Kind) for kind in made.watches):
+                raise TypeError("its `watches` may hold only Kinds")
+            return made
         except Invalid as error:
             raise Invalid(f"{path}.{error}") from None
         except Exception as error:
             raise Invalid(f"{path}: {name} cannot start: {type(error).__name__}: {error}") from error
 
-    def _spelt_out(self, profile: Profile, members: Iterable[Member]) -> ProfileSettings:
+    def _spelt_out(self, order: dict[str, list[Member]], members: Iterable[Member]) -> ProfileSettings:
         points = {
             point: {"enabled": [PluginName(each.name, each.weight if point == "score" else 0) for each in taking]}
             for point, steps in STEPS.items()
-            if (taking := dict.fromkeys(member for step in steps for member in profile.steps[step]))
+            if (taking := [each for each in order[point] if any(implements(type(each.plugin), s) for s in steps)])
         }
         plugins = msgspec.convert(msgspec.to_builtins({"multiPoint": {"disabled": [{"name": "*"}]}, **points}), Plugins)
         args = ((each.name, msgspec.to_builtins(self._args[each.name][0])) for each in members)
