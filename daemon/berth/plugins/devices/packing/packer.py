@@ -14,6 +14,7 @@ from berth.model.state import NodeState
 from berth.plugins.devices.packing.mix import Census, Mix, Shape, shape_of
 from berth.plugins.devices.packing.rooms import Room, card_of, room_of
 from berth.plugins.devices.packing.worth import BATCH, Appraisal
+from berth.plugins.devices.requests import WHOLE
 from berth.plugins.node_affinity import Allowed
 
 LOSSES_KEPT = 1_000_000
@@ -45,14 +46,16 @@ class Packer:
 
     def card_scores(self, spec: PodSpec, node: NodeState) -> Mapping[int, float]:
         """0 to 100 for every GPU of the chosen node, by minor."""
+        pod, devices = shape_of(spec.requests), node.devices.of_type("gpu") if node.devices else ()
+        if pod.ratio == WHOLE:  # one idle card is as good as another
+            return {device.minor: 100.0 for device in devices}
         room = room_of(node)
         cards = [card for card, _ in room.cards]
-        losses = np.zeros(1)
-        if len(cards) > 1:
-            losses = Appraisal([room], self._census.mix()).card_losses(shape_of(spec.requests))
+        scores = dict.fromkeys((card for card in cards if card.memory >= pod.ratio), 100.0)
+        if len(scores) > 1:
+            losses = Appraisal([room], self._census.mix()).card_losses(pod)
             losses += [_FULLER_FIRST * card.memory for card in cards]
-        scores = dict(zip(cards, _least_first(losses).tolist(), strict=True))
-        devices = node.devices.of_type("gpu") if node.devices else ()
+            scores = dict(zip(cards, _least_first(losses).tolist(), strict=True))
         return {device.minor: scores.get(card_of(device), 0.0) for device in devices}
 
 
@@ -110,5 +113,6 @@ def _least_first(losses: Scores) -> Scores:
     possible = losses[np.isfinite(losses)]
     if not len(possible):
         return np.zeros(len(losses))
-    least, spread = possible.min(), np.ptp(possible)
-    return np.maximum(100 - (losses - least) * (99 / (spread or 1)), 0)
+    least, most = possible.min(), possible.max()
+    scores: Scores = np.maximum(100 - (losses - least) * (99 / (most - least or 1)), 0)
+    return scores

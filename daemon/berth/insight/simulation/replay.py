@@ -1,0 +1,168 @@
+"""Plays the API server and the binder for one engine, while pods arrive one at a time and none ends."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from berth.engine.attempt import Attempt, Stopped
+from berth.engine.claim import Claim, Stage
+from berth.engine.cluster import Change
+from berth.engine.engine import Engine
+from berth.engine.plugin import Preemption
+from berth.engine.queue import Place
+from berth.insight.rehearsal import adopted
+from berth.insight.simulation.scenario import healthy_cards
+from berth.model.pod import PODS, Pod
+from berth.model.resources import CPU, GPU_RATIO
+from berth.model.state import NodeState
+from berth.model.values import Frozen, Value
+from berth.plugins.devices.packing.stranded import stranded_cards
+from berth.plugins.devices.requests import WHOLE
+
+SAMPLES = 60
+#: Between two arrivals, however often plugins call pods up again.
+TRIES_A_POD = 4
+
+
+class Sample(Value, frozen=True, rename="camel"):
+    """The pods are the workload's. The resources are the whole cluster's, with the pods that it had before."""
+
+    offered: int
+    placed: int
+    waiting: int
+    #: Of any origin. They do not come back.
+    preempted: int
+    gpu_allocated_percent: float
+    gpu_stranded_cards: float
+    cpu_allocated_percent: float
+
+
+class Run(Value, frozen=True, rename="camel"):
+    config: str
+    end: Sample
+    #: Why the last of the waiting pods waits.
+    last_refusal: str
+    samples: Sequence[Sample]
+
+
+class Replay:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._cluster = engine, engine.cluster
+        self._offered: list[Pod] = []
+        self._preempted = 0
+        self._refusal = ""
+        self._permits: set[asyncio.Task[None]] = set()
+        # No clock runs here. A pod that a change has woken stays in backoff until the next `_sweep`.
+        engine.queue.initial_backoff = engine.queue.max_backoff = math.inf
+
+    async def run(self, config: str, pods: Sequence[Pod], advance: Callable[[int], object]) -> Run:
+        """`advance` is told how many more pods have been offered."""
+        await self._drain()
+        samples = [await self._sample()]
+        stride = math.ceil(len(pods) / SAMPLES)
+        for start in range(0, len(pods), stride):
+            for pod in pods[start : start + stride]:
+                self._offered.append(pod)
+                self._engine.apply(PODS, pod.key, adopted(self._engine, pod))
+                await self._drain()
+            await self._sweep()
+            if len(self._offered) == len(pods):
+                await self._time_out()
+            samples.append(await self._sample())
+            advance(len(self._offered) - start)
+        entries = (self._engine.queue.get(pod.uid) for pod in reversed(pods))
+        refusals = (f"{entry.pod.key}: {entry.failure.message}" for entry in entries if entry and entry.failure)
+        return Run(config, samples[-1], next(refusals, self._refusal), samples)
+
+    async def _drain(self) -> None:
+        """Tries the pods that are ready."""
+        for _ in range(TRIES_A_POD * self._engine.queue.counts.total()):
+            if not (outcome := await self._engine.step()):
+                break
+            attempt, claim = outcome.attempt, outcome.result
+            if attempt.preemption:
+                self._evict(attempt.preemption)
+            if isinstance(claim, Claim) and claim.live:
+                self._start(attempt, claim)
+            if self._permits:
+                await asyncio.sleep(0)
+
+    async def _sweep(self) -> None:
+        """Retries the pods that some change may have helped, for as long as that binds any."""
+        queue, before = self._engine.queue, math.inf
+        while queue.counts.total() < before:
+            before = queue.counts.total()
+            self._cluster.retry([entry.pod for entry in queue if entry.place is Place.BACKOFF])
+            await self._drain()
+
+    async def _time_out(self) -> None:
+        """What `permit` still holds back, such as part of a gang, leaves the queue and gives way to the other pods."""
+        while claim := next(iter(self._engine.ledger.claims.values()), None):
+            self._cluster.release(claim, "")
+            self._engine.queue.remove(claim.pod.uid)
+            self._refusal = f"{claim.pod.key}: it had a place, but was never permitted to be bound"
+            if not self._engine.ledger.claims:
+                await self._sweep()
+        await asyncio.gather(*self._permits, return_exceptions=True)
+
+    def _start(self, attempt: Attempt, claim: Claim) -> None:
+        if not attempt.takes("permit"):
+            self._bind(claim)
+            return
+        task = asyncio.create_task(self._permit(attempt, claim))
+        self._permits.add(task)
+        task.add_done_callback(self._permits.discard)
+        claim.on_end(task.cancel)
+
+    async def _permit(self, attempt: Attempt, claim: Claim) -> None:
+        try:
+            await attempt.run("permit", claim)
+        except Stopped as stop:
+            if claim.live:
+                self._cluster.undo(claim, attempt.failure(stop))
+        if claim.live:
+            self._bind(claim)
+
+    def _bind(self, claim: Claim) -> None:
+        """Without `pre_bind`, which writes to a cluster."""
+        claim.advance(Stage.SENT)
+        pod = replace(claim.pod, labels=Frozen({**claim.pod.labels, **claim.labels})) if claim.labels else claim.pod
+        self._engine.apply(PODS, pod.key, pod)
+
+    def _evict(self, preemption: Preemption) -> None:
+        for victim in preemption.victims:
+            if claim := self._engine.ledger.claims.get(victim.uid):
+                self._cluster.release(claim, "its place went to a pod of higher priority", (Change.POD_LEFT,))
+            else:
+                self._engine.apply(PODS, victim.key, None)
+                self._preempted += 1
+        if preemption.victims:
+            self._cluster.retry([preemption.nominee])
+
+    async def _sample(self) -> Sample:
+        nodes, known = self._engine.nodes(), self._cluster.objects(PODS)
+        present = [now for pod in self._offered if (now := known.get(pod.key))]
+        placed = sum(bool(pod.node_name) for pod in present)
+        return Sample(
+            offered=len(self._offered),
+            placed=placed,
+            waiting=len(present) - placed,
+            preempted=self._preempted,
+            gpu_allocated_percent=_percent(nodes.column(_cards_given).sum(), nodes.column(_cards).sum()),
+            gpu_stranded_cards=round(await stranded_cards(self._cluster, nodes), 2),
+            cpu_allocated_percent=_percent(nodes.requested(CPU).sum(), nodes.allocatable(CPU).sum()),
+        )
+
+
+def _cards(node: NodeState) -> int:
+    return len(healthy_cards(node))
+
+
+def _cards_given(node: NodeState) -> float:
+    return sum(card.used.get(GPU_RATIO, 0) for card in healthy_cards(node)) / WHOLE
+
+
+def _percent(part: float, whole: float) -> float:
+    return round(float(100 * part / whole), 2) if whole else 0.0
