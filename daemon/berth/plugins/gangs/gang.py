@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from berth.engine.claim import Claim, Stage
 from berth.model.pod import Pod
 from berth.plugins.gangs.terms import MatchPolicy, PodGroup, Terms, declared_by
 
@@ -56,8 +57,15 @@ class Gang:
     def running_whole(self) -> bool:
         return self.terms is not None and self.began and len(self.bound) >= self.minimum
 
-    def has_place(self, uid: str) -> bool:
-        return uid in self.held or uid in self.admitted
+    def admit(self, claim: Claim) -> None:
+        """Counts the member as running from now on, unless its bind fails."""
+
+        def ended() -> None:
+            if claim.stage is not Stage.BOUND:  # else the roster is about to hear of it
+                self.admitted.discard(claim.pod.uid)
+
+        self.admitted.add(claim.pod.uid)
+        claim.on_end(ended)
 
     def add(self, pod: Pod) -> None:
         self.phases[pod.phase] += 1
@@ -100,23 +108,25 @@ class Group:
         return (gang.terms and gang.terms.policy) or self.default_policy
 
     def is_exempt(self, gang: Gang) -> bool:
-        """Whether `once-satisfied` lets its members go singly. A start that was cut short is first made whole."""
-        if gang.terms is None or self.policy(gang) != "once-satisfied":
-            return False
-        if any(each.started or each.admitted for each in self):
+        """Whether its members are scheduled singly from now on."""
+        return gang.terms is not None and self.policy(gang) == "once-satisfied" and self._is_satisfied()
+
+    def missing(self) -> Counter[str]:
+        """For each gang that does not meet its match policy: how many more of its members must hold a place."""
+        missing: Counter[str] = Counter()
+        satisfied = self._is_satisfied()
+        for gang in self:
+            policy = self.policy(gang)
+            if not (satisfied and policy == "once-satisfied"):
+                running = 0 if policy == "only-waiting" else len(gang.bound) + len(gang.admitted)
+                missing[gang.key] = gang.minimum - len(gang.held) - running
+        return +missing
+
+    def _is_satisfied(self) -> bool:
+        """A start that was cut short counts only if there are too few pods to make it whole."""
+        if any(gang.started or gang.admitted for gang in self):
             return True
-        return any(each.began or (each.pod_group and each.scheduled) for each in self) and bool(self.incomplete)
-
-    def missing(self, gang: Gang) -> int:
-        """How many more of its members must hold a place."""
-        if self.is_exempt(gang):
-            return 0
-        running = 0 if self.policy(gang) == "only-waiting" else len(gang.bound) + len(gang.admitted)
-        return max(gang.minimum - len(gang.held) - running, 0)
-
-    @property
-    def is_met(self) -> bool:
-        return not self.incomplete and not any(map(self.missing, self))
+        return any(gang.began or (gang.pod_group and gang.scheduled) for gang in self) and bool(self.incomplete)
 
 
 def lack(key: str, gang: Gang | None) -> str:

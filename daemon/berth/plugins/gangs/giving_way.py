@@ -48,6 +48,10 @@ async def in_the_way(plugin: Plugin[Any], attempt: Attempt, ongoing: Round, roun
     return [each for each in juniors if any(hold.claim.pod.node_name in needed for hold in each.holds.values())]
 
 
+def _key(member: Pod) -> str:
+    return gang_of(member) or ""
+
+
 def _priority(holder: Round) -> int:
     return next(iter(holder.holds.values())).claim.pod.spec.priority
 
@@ -61,13 +65,12 @@ class _Rehearsal:
 
     async def place_all(self, members: Sequence[Pod], counted: Iterable[Pod]) -> list[Pod]:
         """Just enough members to start the group beside those already counted on; none if that cannot be done."""
-        missing: Counter[str | None] = Counter({gang.key: self._group.missing(gang) for gang in self._group})
-        missing -= Counter(map(gang_of, counted))
-        left, placed, pacer = Counter(map(gang_of, members)), [], Pacer()
+        missing = self._group.missing() - Counter(map(_key, counted))
+        left, placed, pacer = Counter(map(_key, members)), [], Pacer()
         for pod in sorted(members, key=lambda pod: -pod.spec.priority):  # a pod yields only to nominees of its rank
             if not missing <= left:
                 break
-            key = gang_of(pod)
+            key = _key(pod)
             left[key] -= 1
             if missing[key] and (nominee := await self.place(pod)):
                 self._nominees[pod.uid] = nominee

@@ -38,11 +38,13 @@ class CoschedulingArgs(Settings, frozen=True):
 
 @dataclass(slots=True)
 class Turn:
-    """One attempt of a member that cannot go singly."""
+    """One attempt of a gang's member."""
 
     pod: Pod
     gang: Gang
     group: Group
+    #: It need wait for nobody.
+    singly: bool
     admitted: asyncio.Event = field(default_factory=asyncio.Event)
     #: What `post_filter` found out. Only `rejected` acts on it, which a dry run does not reach.
     preemptors: frozenset[str] | None = None
@@ -74,14 +76,14 @@ class Coscheduling(Plugin[Turn]):
 
     async def pre_filter(self, pod: Pod) -> Turn | None:
         turn = self._turn(pod)
-        if turn and (why := _refusal(turn)):
+        if turn and not turn.singly and (why := _refusal(turn)):
             raise Unschedulable(why)
         return turn
 
     async def post_filter(self, want: Turn, attempt: Attempt) -> None:
         """Lets preemption go ahead only if it would start the whole group."""
         pod, ongoing = want.pod, want.gang.round
-        if ongoing and pod.uid in ongoing.nominated:
+        if want.singly or (ongoing and pod.uid in ongoing.nominated):
             return
         known = ongoing.preemptors if ongoing and ongoing.untried else None
         want.preemptors = await preemptors(self, attempt, want.group, ongoing) if known is None else known
@@ -93,14 +95,13 @@ class Coscheduling(Plugin[Turn]):
     def rejected(self, attempt: Attempt, failure: Failure) -> None:
         if not gang_of(attempt.pod):
             return
-        # There is no want if another plugin refused the pod first.
-        turn = next((want for want in attempt.wants.values() if isinstance(want, Turn)), None) or self._turn(
-            attempt.pod
-        )
-        if not turn or turn.pod.uid not in turn.gang.unbound or turn.group.incomplete:
+        pod, wants = attempt.pod, attempt.wants.values()
+        turn = next((want for want in wants if isinstance(want, Turn)), None) or self._turn(pod)  # if refused earlier
+        if not turn:
             return
-        if _refusal(turn):
-            turn.gang.refused.pop(turn.pod.uid, None)
+        sat_out = turn.singly or _refusal(turn) or pod.uid not in turn.gang.unbound or turn.group.incomplete
+        turn.gang.refused.pop(pod.uid, None)
+        if sat_out:
             return
         ongoing = self._round(turn)
         ongoing.failed(turn.gang, turn.pod, failure, turn.preemptors)
@@ -111,22 +112,26 @@ class Coscheduling(Plugin[Turn]):
             ongoing.review()
 
     def claimed(self, want: Turn, claim: Claim) -> None:
-        terms = want.gang.terms
-        if terms and claim.pod.uid in want.gang.unbound:
-            self._round(want).placed(want.gang, claim, want.admitted, terms.wait_seconds or self._wait_seconds)
-            self._roster.status.touch(want.gang.key)
-            claim.on_end(lambda: self._roster.status.touch(want.gang.key))
+        gang, terms = want.gang, want.gang.terms
+        claim.on_end(lambda: self._roster.status.touch(gang.key))
+        self._roster.status.touch(gang.key)
+        if not terms or claim.pod.uid not in gang.unbound:
+            self.cluster.release(claim, f"gang {gang.key} changed during the attempt", (Change.POD_LEFT,))
+        elif want.singly:
+            gang.admit(claim)
         else:
-            self.cluster.release(claim, f"gang {want.gang.key} changed during the attempt", (Change.POD_LEFT,))
+            self._round(want).placed(gang, claim, want.admitted, terms.wait_seconds or self._wait_seconds)
 
     async def permit(self, want: Turn, claim: Claim) -> None:
-        await want.admitted.wait()
+        if not want.singly:
+            await want.admitted.wait()
 
     def _turn(self, pod: Pod) -> Turn | None:
         if not (key := gang_of(pod)) or not (gang := self._roster.gangs.get(key)):
             return None
         group = self._group(gang)
-        return None if not gang.round and (group.is_exempt(gang) or group.is_met) else Turn(pod, gang, group)
+        singly = not gang.round and (group.is_exempt(gang) or not (group.incomplete or group.missing()))
+        return Turn(pod, gang, group, singly)
 
     def _group(self, gang: Gang) -> Group:
         keys = gang.terms.group if gang.terms else (gang.key,)
@@ -140,12 +145,13 @@ def _refusal(turn: Turn) -> str | None:
     """Why the member is not worth trying."""
     if why := turn.gang.refused.get(turn.pod.uid):
         return why
+    missing = turn.group.missing()
     for gang in () if turn.gang.round else turn.group:
         if gang.terms and gang.terms.wants_network_topology:
             return (
                 f"gang {gang.key} has the annotation {NETWORK_TOPOLOGY}, which Berth does not support: "
                 "remove it, or give the pods to a scheduler that does"
             )
-        if (waiting := len(gang.unbound) - len(gang.admitted)) < turn.group.missing(gang):
+        if (waiting := len(gang.unbound) - len(gang.admitted)) < missing[gang.key]:
             return f"gang {gang.key} starts {gang.minimum} pods at a time, and has {waiting} waiting"
     return None

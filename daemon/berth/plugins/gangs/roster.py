@@ -57,8 +57,11 @@ class Roster(Service):
             gang.remove(old)
         if new:
             gang.add(new)
-        # Members that a former leader bound prove nothing: it may have died halfway.
-        gang.started |= uid in gang.bound and (uid in gang.admitted or (self._leading and not old))
+        if uid in gang.bound and not (old and old.node_name):
+            # Members that a former leader bound prove nothing: it may have died halfway.
+            gang.started |= uid in gang.admitted or (self._leading and not old)
+            if self._leading and uid not in gang.admitted:  # somebody else's help, which no member waits for
+                self._stir(gang)
         if uid not in gang.unbound:
             gang.admitted.discard(uid)
             gang.refused.pop(uid, None)
@@ -80,8 +83,7 @@ class Roster(Service):
         if was != group:
             self._regroup(gang, was, group)
         if _standing(gang) != before:
-            for key in {gang.key, *group, *self._named_by.get(gang.key, ())}:
-                self._stir(key)
+            self._stir(gang)
         if gang.round:
             gang.round.review()
         if gang.pod_group:
@@ -99,10 +101,12 @@ class Roster(Service):
         if gang.round:
             gang.round.give_up(f"the definition of gang {gang.key} has changed")
 
-    def _stir(self, key: str) -> None:
-        if gang := self.gangs.get(key):
-            gang.refused.clear()
-            self.cluster.retry(pod for pod in gang.unbound.values() if not gang.has_place(pod.uid))
+    def _stir(self, gang: Gang) -> None:
+        claims = self.cluster.ledger.claims
+        for key in {gang.key, *_group(gang), *self._named_by.get(gang.key, ())}:
+            if each := self.gangs.get(key):
+                each.refused.clear()
+                self.cluster.retry(pod for pod in each.unbound.values() if pod.uid not in claims)
 
 
 _Standing = tuple[tuple[str, ...], object]
@@ -114,4 +118,4 @@ def _group(gang: Gang) -> tuple[str, ...]:
 
 def _standing(gang: Gang) -> _Standing:
     """The gang's group, and all else whose change can let a waiting member go on."""
-    return _group(gang), (gang.terms, gang.complete, gang.began, gang.started, gang.running_whole)
+    return _group(gang), (gang.terms, gang.complete, gang.began, gang.started)

@@ -11,6 +11,10 @@ from berth.engine.queue import Place
 from berth.model.pod import Pod
 from berth.plugins.gangs.gang import Gang, Group, lack
 from berth.plugins.gangs.lineup import Lineup
+from berth.plugins.gangs.membership import gang_of
+
+#: How soon a sweep goes on if a member misses its turn, as when another plugin gates it.
+NUDGE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,7 @@ class Round:
         self._lineup = Lineup()
         #: Whether another pod may have been turned away because of the holds.
         self._seen = False
+        self._nudge: asyncio.TimerHandle | None = None
         for gang in self._gangs.values():
             if gang.round:  # only if gangs disagree on who is in the group
                 gang.round.give_up(f"gang {gang.key} is wanted by another group")
@@ -59,7 +64,7 @@ class Round:
         timer = asyncio.get_running_loop().call_later(seconds, self.give_up, f"gang {gang.key} waited for {seconds:g}s")
         self.holds[pod.uid] = Hold(gang, claim, admitted, timer)
         gang.held.add(pod.uid)
-        claim.on_end(lambda: self._ended(gang, claim))
+        claim.on_end(lambda: self._ended(claim))
         self._go_on()
 
     def failed(self, gang: Gang, pod: Pod, failure: Failure, preemptors: frozenset[str] | None) -> None:
@@ -83,12 +88,7 @@ class Round:
 
     def review(self) -> None:
         """After a change that no attempt made."""
-        if key := self.group.incomplete:
-            self.give_up(lack(key, self.group.known.get(key)))
-        elif short := self._must_end():
-            self.give_up(f"gang {short.key} has lost a member or its place")
-        else:
-            self._go_on()
+        self._go_on("it has lost a member or a place", by_attempt=False)
 
     def sweep(self) -> None:
         """Lines up every member that has neither a place nor the promise of one."""
@@ -101,17 +101,21 @@ class Round:
             self._hopes[gang.key].update(gang.unbound.keys() & self.untried.keys())
 
     def give_up(self, why: str, *, unseen: bool = False) -> None:
-        """Seen places are news when they are freed, and that news also brings the members back for another round."""
+        """The members that are about to be tried are refused once, or each of them would begin a round of its own."""
+        released = set(self.holds)
         self._close()
         self._release(why, unseen=unseen)
         self._cluster.retry(self.nominated.values())  # their refusal frees the room that is held for them
         for gang in self._gangs.values():
-            for uid in self._hopes[gang.key]:
-                if (entry := self._cluster.queue.get(uid)) and entry.place in (Place.ACTIVE, Place.BACKOFF):
+            # Seen places wake their own misfits too, which would take them back ahead of the pods that have waited.
+            for uid in gang.unbound.keys() - released if released and not unseen else self._hopes[gang.key]:
+                if self._place_of(uid) in (Place.ACTIVE, Place.BACKOFF):
                     gang.refused[uid] = why
 
     def _turn_of(self, gang: Gang, pod: Pod) -> None:
-        if not self.untried and pod.uid not in self.nominated:
+        if self.untried:
+            self._seen |= pod.uid != next(iter(self.untried))
+        elif pod.uid not in self.nominated:
             self.sweep()
         self._strike(gang, pod.uid)
 
@@ -120,24 +124,44 @@ class Round:
         self.nominated.pop(uid, None)
         self._hopes[gang.key].discard(uid)
 
-    def _go_on(self, setback: str = "too few members can be tried") -> None:
+    def _go_on(self, setback: str = "too few of its members can be tried", *, by_attempt: bool = True) -> None:
+        following = self._next_untried()
         # Under only-waiting, a member left out now could never join.
-        all_at_once = self.untried and any(self.group.policy(gang) == "only-waiting" for gang in self.group)
+        all_at_once = following and any(self.group.policy(gang) == "only-waiting" for gang in self.group)
         if key := self.group.incomplete:
             self.give_up(lack(key, self.group.known.get(key)))
-        elif self.group.is_met and not all_at_once:
+        elif not self.group.missing() and not all_at_once:
             self._admit()
         elif short := self._must_end():
-            self.give_up(f"gang {short.key} cannot place {short.minimum} pods: {setback}", unseen=not self._seen)
-        elif self.untried:
-            self._cluster.retry([next(iter(self.untried.values()))], first=True)
+            why = f"gang {short.key} cannot place {short.minimum} pods: {setback}"
+            self.give_up(why, unseen=by_attempt and not self._seen)
+        elif following:
+            self._call(following)
         elif self.holds or self.nominated:
             self._seen = True
         else:
             self._close()
 
+    def _next_untried(self) -> Pod | None:
+        while pod := next(iter(self.untried.values()), None):
+            if self._place_of(pod.uid) not in (None, Place.GATED):
+                break
+            self._strike(self._gangs[gang_of(pod) or ""], pod.uid)
+            self._seen = True
+        return pod
+
+    def _call(self, pod: Pod) -> None:
+        if self._place_of(pod.uid) is not Place.IN_FLIGHT:
+            self._cluster.retry([pod], first=True)
+        if self._nudge:
+            self._nudge.cancel()
+        self._nudge = asyncio.get_running_loop().call_later(NUDGE_SECONDS, self.review)
+
+    def _place_of(self, uid: str) -> Place | None:
+        return entry.place if (entry := self._cluster.queue.get(uid)) else None
+
     def _hopeless(self) -> list[Gang]:
-        return [gang for gang in self._gangs.values() if self.group.missing(gang) > len(self._hopes[gang.key])]
+        return [self._gangs[key] for key, count in self.group.missing().items() if count > len(self._hopes[key])]
 
     def _must_end(self) -> Gang | None:
         return next((gang for gang in self._hopeless() if not gang.terms or gang.terms.strict), None)
@@ -152,15 +176,12 @@ class Round:
         self._close()
         for uid, hold in list(self.holds.items()):
             self._drop(uid)
-            hold.gang.admitted.add(uid)
+            hold.gang.admit(hold.claim)
             hold.admitted.set()
         self._cluster.retry(waiting(self.group, self._cluster))
 
-    def _ended(self, gang: Gang, claim: Claim) -> None:
-        if claim.stage is Stage.BOUND:  # the roster is about to hear of it
-            return
-        gang.admitted.discard(claim.pod.uid)
-        if self._drop(claim.pod.uid):
+    def _ended(self, claim: Claim) -> None:
+        if claim.stage is not Stage.BOUND and self._drop(claim.pod.uid):  # the roster reports a bound member
             self.review()
 
     def _release(self, why: str, *, unseen: bool) -> None:
@@ -176,6 +197,8 @@ class Round:
 
     def _close(self) -> None:
         self._rounds.remove(self)
+        if self._nudge:
+            self._nudge.cancel()
         for gang in self._gangs.values():
             gang.round = None
 
@@ -185,5 +208,5 @@ def waiting(group: Group, cluster: Cluster) -> Iterator[Pod]:
     for gang in group:
         for pod in gang.unbound.values():
             entry = cluster.queue.get(pod.uid)
-            if entry and entry.place is not Place.GATED and not gang.has_place(pod.uid):
+            if entry and entry.place is not Place.GATED and pod.uid not in cluster.ledger.claims:
                 yield pod
