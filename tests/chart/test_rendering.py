@@ -200,3 +200,11 @@ def test_each_alert_has_a_runbook_entry():
     (group,) = yaml.safe_load((CHART / "files" / "alerts.yaml").read_text())["groups"]
     headings = re.findall(r"^## (Berth\w+)$", (ROOT / "docs" / "alerts.md").read_text(), re.MULTILINE)
     assert headings == [rule["alert"] for rule in group["rules"]]
+
+
+@pytest.mark.parametrize("page", ["install.md", "migrating.md"])
+async def test_the_values_in_the_docs_work(page):
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    values = yaml.safe_load(example)
+    (profile,) = build_profiles(configuration(await render(values)), Cluster()).profiles
+    assert profile.name == values["config"]["profiles"][0]["schedulerName"]

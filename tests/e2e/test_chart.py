@@ -44,9 +44,10 @@ def on(node, **spec):
 
 
 async def place_gpu_pods(cluster, link):
-    await cluster.add_node("gpu", gpus={"count": 1})
+    hami = {"koordinator.sh/gpu-isolation-provider": "HAMi-core"}  # it earns a label, which takes a patch
+    await cluster.add_node("gpu", gpus={"count": 1}, labels=hami)
     link.refuse("POST", "/pods/half/binding", 409)  # as if the pod had been edited
-    await cluster.add_pod("half", {GPU: 50}, labels={"koordinator.sh/gpu-isolation-provider": "HAMi-core"})
+    await cluster.add_pod("half", {GPU: 50}, labels=hami)
     half = await cluster.bound("half")
     assert (minors(half), half["metadata"]["labels"]["hami.io/vgpu-node"]) == ([0], "gpu")
 

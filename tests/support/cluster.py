@@ -155,7 +155,8 @@ class Cluster:
 
     async def _until(self, target, check, seconds):
         async def probe():
-            hopeless = self._daemons and all(daemon.exit_code is not None for daemon in self._daemons)
+            codes = [daemon.exit_code for daemon in self._daemons]
+            hopeless = codes and None not in codes and codes[-1] != 0
             found = await self.get(target)
             try:
                 check(found)

@@ -1,0 +1,108 @@
+"""The Dockerfile's steps and the wheel, each in a clean environment outside the checkout.
+
+No container engine is needed: the steps run on this machine's Python, with the image's folders moved under a temporary
+one. The tests install from the package index, as the build does.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from berth.sandbox.process import Process, free_port
+from tests.support.audit import minors
+from tests.support.chart import CHART, ROOT
+
+PINS = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE))
+PYTHON = Path(sys.base_prefix, "bin", "python{}.{}".format(*sys.version_info))
+OUTSIDE = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "VIRTUAL_ENV"))}
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **{"env": OUTSIDE, **options})
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def instructions():
+    """Those of each stage, as (keyword, argument)."""
+    lines = re.findall(r"^([A-Z]+) (.*)$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    starts = [index for index, (keyword, _) in enumerate(lines) if keyword == "FROM"]
+    return [lines[start + 1 : end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
+
+
+def build(root):
+    """Runs the first stage under `root`. Returns the one folder that the image takes from it."""
+    allowed = re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    (steps, image), env, folder = instructions(), dict(OUTSIDE), root
+    for keyword, argument in steps:
+        words = [str(root) + word if word.startswith("/") else word for word in shlex.split(argument)]
+        match keyword, words:
+            case "WORKDIR", [path]:
+                (folder := Path(path)).mkdir(parents=True)
+            case "COPY", [*sources, target]:
+                assert set(sources) <= set(allowed)
+                for source in sources:
+                    (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, folder / target)
+            case "ENV", settings:
+                env |= (setting.split("=") for setting in settings)
+            case "RUN", ["python", *arguments]:
+                run(PYTHON, *arguments, cwd=folder, env=env)
+            case _:
+                pytest.fail(f"teach this test the instruction {keyword} {argument}")
+    shutil.rmtree(folder)  # the sources stay behind
+    _, source, target = dict(image)["COPY"].split()
+    assert source == target
+    assert f"PATH={target}/bin:" in dict(image)["ENV"]
+    return Path(f"{root}{target}")
+
+
+def installed(environment):
+    listed = json.loads(run(PYTHON, "-m", "pip", "--python", environment / "bin/python", "list", "--format=json"))
+    return {package["name"].lower().replace("_", "-"): package["version"] for package in listed}
+
+
+async def test_the_images_steps_give_a_pinned_daemon_that_places_a_pod(cluster, tmp_path):
+    environment, image = build(tmp_path), dict(instructions()[-1])
+    packages = installed(environment)
+    del packages["berth-scheduler"]
+    assert packages.items() <= PINS.items()
+    assert not packages.keys() & {"py-rattler", "cryptography", "pytest", "hatchling"}
+
+    program, *arguments = json.loads(image["ENTRYPOINT"]) + json.loads(image["CMD"])
+    command = [environment / "bin" / program, *arguments, f"--http-address=127.0.0.1:{free_port()}"]
+    await cluster.add_node("a", gpus={"count": 1})
+    await cluster.add_pod("p", {"koordinator.sh/gpu": 50})
+    with Process(command, tmp_path / "berth.log", {"KUBECONFIG": str(cluster.kubeconfig)}) as berth:
+        try:
+            assert minors(await cluster.bound("p")) == [0]
+        finally:
+            print(berth.log())
+
+
+def test_the_image_runs_as_the_charts_user_on_a_pinned_base():
+    context = yaml.safe_load((CHART / "values.yaml").read_text())["podSecurityContext"]
+    assert dict(instructions()[-1])["USER"] == f"{context['runAsUser']}:{context['runAsGroup']}" != "0:0"
+    assert re.search(r"^ARG BASE=python:3\.\d+\.\d+-slim", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+
+
+def test_the_wheel_holds_every_file_and_runs_the_demo(tmp_path):
+    run(sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={tmp_path}", cwd=ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    files = (file for file in (ROOT / "daemon").glob("berth/**/*") if file.is_file() and file.suffix != ".pyc")
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    assert packed == {str(file.relative_to(ROOT / "daemon")) for file in files}
+
+    programs = tmp_path / "venv" / "bin"
+    run(PYTHON, "-m", "venv", "--without-pip", programs.parent)
+    pip = (sys.executable, "-m", "pip", "--python", programs / "python")
+    run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", f"{wheel}[sandbox]")
+    assert "The demo cluster is gone" in run(programs / "berth", "demo", cwd=tmp_path)
