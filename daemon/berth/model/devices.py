@@ -69,7 +69,14 @@ class NodeDevices(Value, frozen=True):
         return {bus for device in self.devices for bus in device.used_vfs}
 
     def find(self, kind: str, minor: int) -> Device | None:
-        return next((device for device in self.devices if device.minor == minor and device.type == kind), None)
+        place = self.place_of(kind, minor)
+        return None if place is None else self.devices[place]
+
+    def place_of(self, kind: str, minor: int) -> int | None:
+        for place, device in enumerate(self.devices):
+            if device.minor == minor and device.type == kind:
+                return place
+        return None
 
     def holding(self, shares: Iterable[Share]) -> "NodeDevices":
         """These devices once `shares` are in use as well."""
@@ -79,7 +86,7 @@ class NodeDevices(Value, frozen=True):
     def objection(self, shares: tuple[Share, ...]) -> str | None:
         """Why `shares` cannot be given out, if they cannot."""
         seen: set[tuple[str, int]] = set()
-        taken = self.used_vfs
+        taken = self.used_vfs if any(share.vfs for share in shares) else set()
         for share in shares:
             device, name = self.find(share.type, share.minor), f"{share.type} {share.minor}"
             if device is None:
@@ -126,8 +133,8 @@ class Inventory(Value, frozen=True):
     ids: tuple[str, ...] = ()
 
     def id_of(self, kind: str, minor: int) -> str:
-        listed = zip(self.idle.devices, self.ids, strict=True)
-        return next((name for device, name in listed if device.minor == minor and device.type == kind), "")
+        place = self.idle.place_of(kind, minor)
+        return "" if place is None else self.ids[place]
 
 
 class _VfGroup(Wire):

@@ -7,8 +7,7 @@ import msgspec
 from berth.model.resources import FPGA, GPU_MEMORY, GPU_RATIO, RDMA
 from berth.model.strict import Settings
 from berth.plugins.devices.requests import NPU_CORE
-from berth.plugins.devices.scoring import Scorer
-from berth.plugins.scoring import Weighted
+from berth.plugins.devices.scoring import Scorer, Weighted
 
 _SCORED = (Weighted(GPU_RATIO), Weighted(GPU_MEMORY), Weighted(RDMA), Weighted(FPGA))
 _Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?\Z")]

@@ -15,7 +15,7 @@ from berth.model.values import Frozen, Value
 from berth.plugins.devices.allocators.base import Allocator
 from berth.plugins.devices.allocators.checks import consult
 from berth.plugins.devices.allocators.default import insufficient
-from berth.plugins.devices.args import DeviceShareArgs, Model
+from berth.plugins.devices.args import DeviceShareArgs
 from berth.plugins.devices.machine import MODEL, VENDOR, WELL_PLANNED, Machine, machine_of
 from berth.plugins.devices.needs import ISOLATION, DeviceRequest
 from berth.plugins.devices.offer import NO_NUMA_NODE, free_function, is_eligible, make_offer
@@ -35,6 +35,7 @@ class Chooser:
     def __init__(self, args: DeviceShareArgs, allocator: Allocator, adapters: Mapping[str, VendorAdapter]) -> None:
         self.scorer = args.scoring_strategy.scorer()
         self._args, self._allocator, self._adapters = args, allocator, adapters
+        self._unshareable = {(each.vendor, each.model) for each in args.gpu_share_unsupported_models}
         #: `choose`, remembered: reserve then books the very proof that passed the filter.
         self.proof = lru_cache(maxsize=PROOFS_KEPT)(self.choose)
 
@@ -69,7 +70,7 @@ class Chooser:
         request, templates = demand.request, demand.templates
         if request.isolation_provider not in (None, machine.isolation_provider):
             return Reason(f"node(s) didn't match the pod's label {ISOLATION}", curable=False)
-        if Model(machine.vendor, machine.model) in self._args.gpu_share_unsupported_models:
+        if (machine.vendor, machine.model) in self._unshareable:
             return Reason(f"the model {machine.vendor} {machine.model} does not support GPU Share", curable=False)
         if templates is None:
             return ""
@@ -133,7 +134,9 @@ class Demand(HintSource, frozen=True):
         planned = request.joint and request.takes_whole_cards and node.labels.get(WELL_PLANNED) == "true"
         for kind in request.joint[:1] if planned else request.needs:
             need = request.needs[kind]
-            eligible = [device for device in node.of_type(kind) if is_eligible(need, device, zones)]
+            eligible = node.of_type(kind)
+            if need.is_choosy or zones is not None:
+                eligible = tuple([device for device in eligible if is_eligible(need, device, zones)])
             total += self.chooser.scorer.score(eligible, need.per_device)
         return total
 

@@ -20,6 +20,8 @@ HINTS = "scheduling.koordinator.sh/device-allocate-hint"
 JOINT = "scheduling.koordinator.sh/device-joint-allocate"
 PARTITION_SPEC = "scheduling.koordinator.sh/gpu-partition-spec"
 ISOLATION = "koordinator.sh/gpu-isolation-provider"
+#: Each is kept as a cache key.
+LONGEST_ANNOTATION = 16_384
 
 
 class Need(Ask, frozen=True):
@@ -32,6 +34,11 @@ class Need(Ask, frozen=True):
     on_all: bool = False
     #: No device of the type may be in use on the same PCIe switch.
     alone_on_switch: bool = False
+
+    @property
+    def is_choosy(self) -> bool:
+        """Whether a healthy device with room may still not do."""
+        return bool(self.selector.requirements) or self.vf_selector is not None or self.alone_on_switch
 
     def amounts_on(self, device: Device) -> Amounts:
         """`per_device`, and for a card the memory figure that follows from its size."""
@@ -106,6 +113,8 @@ def _read(title: str, text: str | None, parse: Callable[[dict[str, Any]], T]) ->
     if text is None:
         return None
     try:
+        if len(text) > LONGEST_ANNOTATION:
+            raise Invalid(f"it has {len(text)} characters, and the limit is {LONGEST_ANNOTATION}")
         return parse(read_json(text, dict[str, Any] | None) or {})  # type: ignore[arg-type]
     except Invalid as error:
         raise Invalid(f"invalid {title} annotation {quoted(text)}: {error}") from None

@@ -7,6 +7,7 @@ from functools import lru_cache
 from berth.engine.hints import Zones
 from berth.model.allocation import VirtualFunction
 from berth.model.devices import Device, NodeDevices
+from berth.model.values import Frozen
 from berth.plugins.devices.machine import Machine
 from berth.plugins.devices.needs import DeviceRequest, Need
 from berth.plugins.devices.scoring import Scorer
@@ -21,7 +22,7 @@ class Offer:
 
     #: All its devices, whether or not they fit, with the Device object's labels.
     node: NodeDevices
-    #: The device score of each that is eligible and has room, by type and then minor.
+    #: The device score of each that is eligible and has room. Those of a type are in the order of their minors.
     scores: Mapping[Device, float]
     partitions: Table
     #: The scores come from `ranked`, and so count for more than keeping pods close together.
@@ -43,17 +44,19 @@ class Offer:
 
 def make_offer(request: DeviceRequest, machine: Machine, scorer: Scorer, zones: Zones | None) -> Offer:
     node, scores = machine.devices, {}
-    for device in node.devices:
-        need = request.needs.get(device.type)
-        if need and (score := _score(need, device, scorer)) is not None and not obstacle(need, device, node, zones):
-            scores[device] = score
-    return Offer(node, scores, table_of(machine))
+    for kind, need in request.needs.items():
+        any_will_do = zones is None and not need.is_choosy
+        for device in node.of_type(kind):
+            score = _score(need, device, scorer)
+            if score is not None and (any_will_do or not obstacle(need, device, node, zones)):
+                scores[device] = score
+    return Offer(node, Frozen(scores), table_of(machine))
 
 
 @lru_cache(maxsize=16_384)
 def _score(need: Need, device: Device, scorer: Scorer) -> float | None:
     """None without room. Nodes that differ still have most of their devices in common."""
-    return scorer.score([device], need.per_device) if device.has_room(need.amounts_on(device)) else None
+    return scorer.score((device,), need.per_device) if device.has_room(need.amounts_on(device)) else None
 
 
 def is_eligible(need: Need, device: Device, zones: Zones | None) -> bool:

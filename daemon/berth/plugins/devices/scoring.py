@@ -1,10 +1,19 @@
 """LeastAllocated and MostAllocated, for one device and for a node."""
 
-from collections.abc import Sequence
+from functools import lru_cache
+from typing import Annotated
+
+import msgspec
 
 from berth.model.devices import Device
+from berth.model.strict import Settings
 from berth.model.values import Amounts, Value
-from berth.plugins.scoring import Weighted
+
+
+class Weighted(Settings, frozen=True):
+    name: str
+    #: Unlike in Kubernetes' own plugins, 0 does not stand for the default.
+    weight: Annotated[int, msgspec.Meta(ge=1, le=100)] = 1
 
 
 class Scorer(Value, frozen=True):
@@ -12,17 +21,26 @@ class Scorer(Value, frozen=True):
     resources: tuple[Weighted, ...] = ()
     prefers_full: bool = False
 
-    def score(self, devices: Sequence[Device], request: Amounts) -> int:
+    def score(self, devices: tuple[Device, ...], request: Amounts) -> int:
         """Of the devices' summed figures, with the request added once."""
         total = weights = 0
-        for resource in self.resources:
-            name, capacity, used = resource.name, 0, request.get(resource.name, 0)
-            for device in devices:
-                if device.healthy and (size := device.capacity.get(name)):
-                    capacity += size
-                    used += min(device.used.get(name, 0), size)
-            if capacity:
-                part = min(used, capacity) if self.prefers_full else max(capacity - used, 0)
-                total += resource.weight * (part * 100 // capacity)
-                weights += resource.weight
+        for resource, capacity, used in _sums(self, devices):
+            after = min(used + request.get(resource.name, 0), capacity)
+            total += resource.weight * ((after if self.prefers_full else capacity - after) * 100 // capacity)
+            weights += resource.weight
         return total // weights if weights else 0
+
+
+@lru_cache(maxsize=1024)
+def _sums(scorer: Scorer, devices: tuple[Device, ...]) -> list[tuple[Weighted, int, int]]:
+    """The capacity and use of each resource that there is any of. No device counts as more than full."""
+    sums = []
+    for resource in scorer.resources:
+        name, capacity, used = resource.name, 0, 0
+        for device in devices:
+            if device.healthy and (size := device.capacity.get(name)):
+                capacity += size
+                used += min(device.used.get(name, 0), size)
+        if capacity:
+            sums.append((resource, capacity, used))
+    return sums

@@ -39,6 +39,8 @@ def _fault(request: DeviceRequest, offer: Offer, answer: object) -> str | None:
     if not isinstance(answer, list | tuple) or not all(isinstance(each, Device) for each in answer):
         return f"returned {quoted(answer)}, not a list of the offer's devices or a Reason"
     for index, device in enumerate(answer):
+        if device not in offer.node.devices:  # first, since a made-up one may not even be hashable
+            return f"chose {device.type} {device.minor}, which the node does not have"
         if device not in offer.scores or device in answer[:index]:
             return f"chose {device.type} {device.minor}, which {_flaw(request, offer, device)}"
     kinds = [device.type for device in answer]
@@ -54,8 +56,6 @@ def _fault(request: DeviceRequest, offer: Offer, answer: object) -> str | None:
 def _flaw(request: DeviceRequest, offer: Offer, device: Device) -> str:
     if device in offer.scores:
         return "it had chosen already"
-    if device not in offer.node.devices:
-        return "the node does not have"
     if not device.healthy:
         return "is unhealthy"
     need = request.needs.get(device.type)

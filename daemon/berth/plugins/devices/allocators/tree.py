@@ -1,9 +1,12 @@
 """The topology tree: a node, its NUMA nodes, and their PCIe switches."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from math import inf
+from typing import NamedTuple
 
 from berth.engine.verdict import Reason
-from berth.model.devices import Device
+from berth.model.devices import Device, NodeDevices
 from berth.plugins.devices.needs import Need
 from berth.plugins.devices.offer import Offer
 
@@ -26,28 +29,54 @@ def lie_within(scope: str, cards: Sequence[Device]) -> bool:
 
 def from_tree(need: Need, scope: str, offer: Offer) -> Sequence[Device] | Reason:
     """Cards from the narrowest scope that has enough."""
-    cards = offer.node.of_type("gpu")
-    if not all(card.position for card in cards):
+    levels, scores = _levels(offer.node), offer.scores
+    if not levels:
         return NO_TREE
     if need.shares_a_card and need.count > 1:
         return SEVERAL_SHARES
-    busy = {_path(card)[:depth] for card in cards if card.in_use for depth in (0, 1, 2)}
     scored = need.shares_a_card or offer.reranked
-    fitting = offer.fitting("gpu") if scored else [card for card in cards if card in offer.scores]
-
-    def rank(path: Path, chosen: list[Device]) -> tuple[float, float, Path]:
-        company = sum([path[:depth] in busy for depth in range(len(path) + 1)])
-        score = sum([offer.scores[card] for card in chosen]) if scored else 0
-        return (-score, -company, path) if offer.reranked else (-company, -score, path)
-
-    for depth in (2, 1, 0):
-        scopes: dict[Path, list[Device]] = {}
-        for card in fitting:
-            scopes.setdefault(_path(card)[:depth], []).append(card)
-        if roomy := {path: inside[: need.count] for path, inside in scopes.items() if len(inside) >= need.count}:
-            chosen = roomy[min(roomy, key=lambda path: rank(path, roomy[path]))]
-            return chosen if lie_within(scope, chosen) else NO_SCOPE
+    for level in levels:
+        best: list[Device] = []
+        best_rank = (-inf, -inf)
+        for company, cards in level:
+            fitting = [card for card in cards if card in scores]
+            if len(fitting) < need.count:
+                continue
+            if scored:
+                fitting.sort(key=scores.__getitem__, reverse=True)
+            del fitting[need.count :]
+            score = sum(map(scores.__getitem__, fitting)) if scored else 0
+            rank = (score, company) if offer.reranked else (company, score)
+            if not best or rank > best_rank:
+                best, best_rank = fitting, rank
+        if best:
+            return best if lie_within(scope, best) else NO_SCOPE
     return NO_SCOPE
+
+
+class _Scope(NamedTuple):
+    #: How many scopes have a card in use, among this one and those above it.
+    company: int
+    cards: list[Device]
+
+
+@lru_cache(maxsize=512)
+def _levels(node: NodeDevices) -> list[list[_Scope]]:
+    """The switches, the NUMA nodes and the node, each level in the order of its ids. Empty if there is no tree."""
+    cards = node.of_type("gpu")
+    if not all(card.position for card in cards):
+        return []
+    inside: dict[Path, list[Device]] = {}
+    for card in cards:
+        path = _path(card)
+        for above in (path, path[:1], ()):
+            inside.setdefault(above, []).append(card)
+    levels: list[list[_Scope]] = [[], [], []]
+    company: dict[Path, int] = {}
+    for path in sorted(inside):  # parents come first
+        company[path] = company.get(path[:-1], 0) + any(card.in_use for card in inside[path])
+        levels[2 - len(path)].append(_Scope(company[path], inside[path]))
+    return levels
 
 
 def _path(card: Device) -> Path:

@@ -117,7 +117,11 @@ class NodeLocks(Service):
             for door in list(self._shut):
                 self._refresh(door)
             while self._abandoned:
-                await self._clear_abandoned(*self._abandoned.popitem())
+                door, holder = self._abandoned.popitem()
+                try:
+                    await self._clear_abandoned(door, holder)
+                except ApiError as error:
+                    log.warning("a node lock is left to expire", node=door.node, lock=door.key, error=str(error))
             await asyncio.sleep(TICK_SECONDS)
 
     def _door(self, node: str, key: str) -> _Door:
@@ -215,7 +219,7 @@ class NodeLocks(Service):
             await _persist(if_own)
         except ApiError as error:
             if error.status != 404:
-                log.warning("a node lock is left to expire", node=door.node, lock=door.key, error=str(error))
+                raise
         self._expect(door, None)
 
     async def _read(self, door: _Door) -> tuple[Lock | None, str]:
