@@ -7,9 +7,9 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from berth.engine.cluster import Cluster, Service
-from berth.engine.verdict import Scores
 from berth.model.affinity import NodeRule
 from berth.model.kinds import Kind
 from berth.model.pod import PODS, Pod, PodSpec
@@ -18,13 +18,16 @@ from berth.model.values import Amounts, Invalid
 from berth.plugins.devices.requests import WHOLE, parse_requests
 
 T = TypeVar("T")
+Figures = NDArray[np.float32]
 
 SHAPES_KEPT = 64
 RULES_KEPT = 16
 #: The mix is made anew, and all that was worked out from it is dropped, once this part of the GPU pods has changed.
-DRIFT = 0.1
+DRIFT = 0.2
 #: Requests that agree in this many leading bits count as one, which bounds the number of shapes.
 SIGNIFICANT_BITS = 8
+
+_NOTHING = 1e-6  # a request of 0, which can be divided by
 
 
 class Shape(NamedTuple):
@@ -62,11 +65,11 @@ class Mix:
 
     def __init__(self, shapes: Counter[Shape], rules: dict[NodeRule, float]) -> None:
         common = _commonest(shapes, SHAPES_KEPT)
-        table = np.array([(*shape, pods) for shape, pods in common], np.float64).reshape(-1, len(Shape._fields) + 1)
+        table = np.array([(*shape, pods) for shape, pods in common], np.float32).reshape(-1, len(Shape._fields) + 1)
         cpu, memory, self.cards, self.core, self.ratio, self.card_bytes, pods = table.T.copy()
-        self.cpu, self.memory = np.maximum(cpu, 1), np.maximum(memory, 1)
+        self.cpu, self.memory = np.maximum(cpu, _NOTHING), np.maximum(memory, _NOTHING)
         #: They add up to 1.
-        self.weights: Scores = pods / max(pods.sum(), 1)
+        self.weights: Figures = pods / max(pods.sum(), 1)
         #: The part of all GPU demand that is bound by each of the commonest node rules.
         self.rules = rules
 

@@ -22,7 +22,7 @@ LOSSES_KEPT = 1_000_000
 PREMIUM, MOST_PRESSURE = 2.0, 1.5
 
 _NEARLY_ALL = 0.99  # a rule such as `kubernetes.io/os: linux` binds nobody
-_FULLER_FIRST = 1e-11  # too small to do more than break a tie
+_FULLER_FIRST = 1e-7  # too small to do more than break a tie
 
 
 class Packer:
@@ -54,7 +54,7 @@ class Packer:
         scores = dict.fromkeys((card for card in cards if card.memory >= pod.ratio), 100.0)
         if len(scores) > 1:
             losses = Appraisal([room], self._census.mix()).card_losses(pod)
-            losses += [_FULLER_FIRST * card.memory for card in cards]
+            losses = losses + np.array([_FULLER_FIRST * card.memory for card in cards])
             scores = dict(zip(cards, _least_first(losses).tolist(), strict=True))
         return {device.minor: scores.get(card_of(device), 0.0) for device in devices}
 
@@ -108,7 +108,7 @@ def _idle(node: NodeState) -> float:
     return room_of(node).idle
 
 
-def _least_first(losses: Scores) -> Scores:
+def _least_first(losses: NDArray[np.floating]) -> Scores:
     """100 for the least loss and 1 for the greatest, which leaves 0 for an infinite one."""
     possible = losses[np.isfinite(losses)]
     if not len(possible):

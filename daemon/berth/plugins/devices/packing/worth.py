@@ -10,13 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from berth.engine.verdict import Scores
-from berth.plugins.devices.packing.mix import Mix, Shape
+from berth.plugins.devices.packing.mix import Figures, Mix, Shape
 from berth.plugins.devices.packing.rooms import Room
 from berth.plugins.devices.requests import WHOLE
 
-#: Rooms a call, which keeps the arrays in the processor's cache and a call near a millisecond.
-BATCH = 128
+#: Rooms a call, which keeps the arrays in the processor's cache and a call under a millisecond.
+BATCH = 96
 #: Added to a loss for each idle card of the room: of equal places the fuller goes first, and idle nodes stay whole.
 IDLE_CARD = 0.001
 
@@ -29,70 +28,81 @@ class Appraisal:
 
     def __init__(self, rooms: Sequence[Room], mix: Mix) -> None:
         self._mix = mix
-        lengths = [len(room.cards) for room in rooms]
-        self._starts = np.cumsum([0, *lengths[:-1]])
-        self._room_of_card = np.repeat(np.arange(len(rooms)), lengths)
-        self._cpu, self._host_memory = _columns([room[:2] for room in rooms])
-        cards = [(*card, number) for room in rooms for card, number in room.cards]
-        self._core, self._memory, self._size, self._number = _columns(cards)
-        self._needs = np.maximum(mix.ratio + mix.card_bytes * WHOLE / self._size, _LEAST_MEMORY)
-        self._offers = self._offer(self._core, self._memory)
+        cards = [
+            figure
+            for index, room in enumerate(rooms)
+            for card, number in room.cards
+            for figure in (*card, number, index, room.cpu, room.memory)
+        ]
+        columns = np.array(cards, np.float32).reshape(-1, 7).T[:, :, np.newaxis]
+        self._core, self._memory, self._size, self._number, index = columns[:5]
+        self._room_of_card = index[:, 0].astype(np.intp)
+        self._starts = self._room_of_card.searchsorted(np.arange(len(rooms)))
+        self._host = columns[5:, self._starts]
+        self._offers = self._offer(self._core, self._memory, self._size)
         self._totals = self._by_room(self._offers)
 
-    def stranded(self) -> Scores:
+    def stranded(self) -> Figures:
         """For each room, the idle cards that a pod drawn from the mix could not use, on average."""
-        fitting = self._totals[0]
-        fits = (fitting >= self._mix.cards) & (self._host_repeats(self._cpu, self._host_memory) >= 1)
+        fits = (self._totals[0] >= self._mix.cards) & (self._repeats(self._host) >= 1)
         usable = self._by_room(self._offers[0] * self._memory) * fits
-        stranded: Scores = (self._by_room(self._memory) - usable) @ self._mix.weights / WHOLE
-        return stranded
+        return self._mean(self._by_room(self._memory) - usable) / np.float32(WHOLE)
 
-    def losses(self, pod: Shape) -> Scores:
+    def losses(self, pod: Shape) -> Figures:
         """For each room, the worth that the pod takes on the card that suits it best. Infinite if none does."""
         if pod.cards:
             return np.minimum.reduceat(self.card_losses(pod), self._starts)
         return self._loss(pod, slice(None), self._totals)
 
-    def card_losses(self, pod: Shape) -> Scores:
+    def card_losses(self, pod: Shape) -> Figures:
         """The same for each of the rooms' cards. A pod of several cards is taken to get that many in this state."""
-        core = self._core - pod.core
-        memory = self._memory - np.maximum(pod.ratio + pod.card_bytes * WHOLE / self._size, _LEAST_MEMORY)
-        change = self._offer(np.maximum(core, 0), np.maximum(memory, 0)) - self._offers
-        loss = self._loss(pod, self._room_of_card, self._totals[:, self._room_of_card] + pod.cards * change)
-        return np.where(np.minimum(core, memory)[:, 0] > -_SLACK, loss, np.inf)
+        core, memory = self._core - pod.core, self._memory - _percent(pod, self._size)
+        fitting = np.flatnonzero(np.minimum(core, memory) > -_SLACK)
+        rooms = self._room_of_card[fitting]
+        left = self._offer(core[fitting], memory[fitting], self._size[fitting])
+        totals = self._totals.take(rooms, axis=1) + pod.cards * (left - self._offers.take(fitting, axis=1))
+        losses = np.full(len(core), np.inf, np.float32)
+        losses[fitting] = self._loss(pod, rooms, totals)
+        return losses
 
-    def _loss(self, pod: Shape, rooms: slice | NDArray[np.intp], totals_after: Scores) -> Scores:
-        before = self._worth(self._cpu, self._host_memory, self._totals)
-        before += IDLE_CARD / WHOLE * self._by_room(self._memory)[:, 0]
-        after = self._worth(self._cpu[rooms] - pod.cpu, self._host_memory[rooms] - pod.memory, totals_after)
-        return np.round(before[rooms] - after, 9)  # so that the last bits of a sum break no tie
+    def _loss(self, pod: Shape, rooms: slice | NDArray[np.intp], totals_after: Figures) -> Figures:
+        taken = np.array([pod.cpu, pod.memory], np.float32).reshape(2, 1, 1)
+        before, after = self._worth(self._host, self._totals), self._worth(self._host[:, rooms] - taken, totals_after)
+        return self._mean(before[rooms] - after) + IDLE_CARD / WHOLE * self._by_room(self._memory)[rooms, 0]
 
-    def _offer(self, core: Scores, memory: Scores) -> Scores:
+    def _offer(self, core: Figures, memory: Figures, size: Figures) -> Figures:
         """Three layers: whether a share fits the card, how many do, and how many its free memory is worth."""
-        offer = np.empty((3, *self._needs.shape))
+        offer = np.empty((3, len(core), len(self._mix.weights)), np.float32)
         fits, whole, worth = offer
-        np.divide(memory + _SLACK, self._needs, out=worth)
+        np.divide(memory + _SLACK, _percent(self._mix, size), out=worth)
         np.minimum(worth, (core + _SLACK) / np.maximum(self._mix.core, _LEAST_CORE), out=whole)
         np.floor(whole, out=whole)
         np.minimum(whole, 1, out=fits)
         worth *= fits
         return offer
 
-    def _worth(self, cpu: Scores, memory: Scores, totals: Scores) -> Scores:
-        mix, (fitting, shares, usable) = self._mix, totals
-        repeats = self._host_repeats(cpu, memory)
-        filled = np.minimum(repeats, np.floor(shares / mix.cards)) * mix.cards
-        worth: Scores = ((usable + filled) * ((repeats >= 1) & (fitting >= mix.cards))) @ mix.weights / 2
+    def _worth(self, host: Figures, totals: Figures) -> Figures:
+        (fitting, shares, usable), cards, repeats = totals, self._mix.cards, self._repeats(host)
+        filled = np.minimum(repeats, np.floor(shares / cards)) * cards
+        worth: Figures = (usable + filled) / 2 * ((repeats >= 1) & (fitting >= cards))
         return worth
 
-    def _host_repeats(self, cpu: Scores, memory: Scores) -> Scores:
-        """Not rounded down: what is left over still serves a pod of a smaller shape."""
-        return np.minimum((cpu + 1) / self._mix.cpu, (memory + 1) / self._mix.memory)
+    def _repeats(self, host: Figures) -> Figures:
+        """How often each shape fits the CPU and the memory. Not rounded down: what is left serves a smaller one."""
+        cpu, memory = host + _SLACK
+        repeats: Figures = np.minimum(cpu / self._mix.cpu, memory / self._mix.memory)
+        return repeats
 
-    def _by_room(self, of_cards: Scores) -> Scores:
+    def _by_room(self, of_cards: Figures) -> Figures:
         return np.add.reduceat(of_cards * self._number, self._starts, axis=-2)
 
+    def _mean(self, by_shape: Figures) -> Figures:
+        """Not a matrix product, whose last bits, and so the winner of a tie, depend on the other rows."""
+        mean: Figures = (by_shape * self._mix.weights).sum(axis=1)
+        return mean
 
-def _columns(rows: Sequence[Sequence[float]]) -> Scores:
-    """Each field as a column, ready to be broadcast against the shapes."""
-    return np.array(rows, np.float64).T[:, :, np.newaxis]
+
+def _percent(ask: Shape | Mix, size: Figures) -> Figures:
+    """Of the memory of cards of these sizes."""
+    percent: Figures = np.maximum(ask.ratio + ask.card_bytes * (WHOLE / size), _LEAST_MEMORY)
+    return percent
