@@ -1,0 +1,102 @@
+"""The daemon binds volumes, with the real volume controller or with the test in the provisioner's part."""
+
+import pytest
+
+from tests.plugins.volumes.storage import DRIVER, HOSTNAME, SELECTED_NODE, binding, claim, storage_class, using, volume
+from tests.support.eventually import eventually
+
+DATA = claim("data", of="made")
+
+
+@pytest.fixture
+async def two_nodes(cluster):
+    for name in "ab":
+        await cluster.add_node(name)
+    await cluster.apply(storage_class("local"), storage_class("made", DRIVER))
+    return cluster
+
+
+async def selected_node(cluster):
+    return (await cluster.get(DATA))["metadata"].get("annotations", {}).get(SELECTED_NODE)
+
+
+async def provision(cluster, node):
+    await cluster.apply(volume("made", of="made", on=[node], claimRef={"namespace": "default", "name": "data"}))
+    await cluster.patch(DATA, binding("made"))
+
+
+async def test_the_volume_controller_completes_what_berth_reserves(two_nodes):
+    cluster, disks = two_nodes, {"a-small": ("a", 2), "a-large": ("a", 8), "b-small": ("b", 2)}
+    await cluster.apply(*(volume(name, size, of="local", on=[node]) for name, (node, size) in disks.items()))
+    await cluster.start_daemon()
+    for number in range(4):
+        await cluster.apply(claim(f"c{number}", of="local"))
+        await cluster.add_pod(f"p{number}", spec=using(f"c{number}") | {"nodeSelector": {HOSTNAME: "aabb"[number]}})
+
+    async def reservations():
+        volumes = (await cluster.get("/api/v1/persistentvolumes"))["items"]
+        return {each["metadata"]["name"]: each["spec"].get("claimRef", {}).get("name") for each in volumes}
+
+    await eventually(reservations, equals={"a-small": "c0", "a-large": "c1", "b-small": "c2"})
+    await cluster.pending("p3", "didn't find available persistent volumes")
+    await cluster.stays_unbound("p0")
+    reserved = await cluster.get(volume("a-small"))
+    assert reserved["spec"]["claimRef"]["uid"] == (await cluster.get(claim("c0")))["metadata"]["uid"]
+    assert reserved["metadata"]["annotations"]["pv.kubernetes.io/bound-by-controller"] == "yes"
+
+    flags = ["--kubeconfig", cluster.kubeconfig, "--leader-elect=false", "--secure-port=0"]
+    await cluster.start_program("kube-controller-manager", *flags, "--controllers=persistentvolume-binder-controller")
+    await cluster.apply(volume("b-new", of="local", on=["b"]))
+    for number, node in enumerate("aabb"):
+        assert (await cluster.bound(f"p{number}", seconds=60))["spec"]["nodeName"] == node
+
+
+async def test_a_pod_starts_over_when_the_provisioner_gives_up(two_nodes):
+    cluster = two_nodes
+    await cluster.start_daemon()
+    await cluster.apply(DATA)
+    await cluster.add_pod("writer", spec=using("data"))
+    await eventually(lambda: selected_node(cluster), equals="a")
+
+    await cluster.patch("/api/v1/nodes/a", {"spec": {"unschedulable": True}})
+    await cluster.add_pod("bystander")
+    assert (await cluster.bound("bystander"))["spec"]["nodeName"] == "b"
+    await cluster.patch(DATA, {"metadata": {"annotations": {SELECTED_NODE: None}}})
+    await eventually(lambda: selected_node(cluster), equals="b")
+    await provision(cluster, "b")
+    assert (await cluster.bound("writer"))["spec"]["nodeName"] == "b"
+
+
+async def test_a_pod_follows_a_volume_that_was_made_in_the_wrong_place(two_nodes):
+    cluster = two_nodes
+    await cluster.start_daemon()
+    await cluster.apply(DATA)
+    await cluster.add_pod("writer", spec=using("data"))
+    await eventually(lambda: selected_node(cluster), equals="a")
+    await provision(cluster, "b")
+    assert (await cluster.bound("writer"))["spec"]["nodeName"] == "b"
+
+
+async def test_a_reservation_that_another_claim_takes_over_is_made_again(two_nodes):
+    cluster, first, second = two_nodes, volume("v1", of="made", on=["a"]), volume("v2", of="made", on=["a"])
+
+    async def holder(disk):
+        return (await cluster.get(disk))["spec"].get("claimRef", {}).get("name")
+
+    await cluster.apply(first, second, DATA)
+    await cluster.start_daemon()
+    await cluster.add_pod("writer", spec=using("data"))
+    await eventually(lambda: holder(first), equals="data")
+    await cluster.patch(first, {"spec": {"claimRef": {"name": "other", "uid": None}}})
+    await eventually(lambda: holder(second), equals="data")
+    assert await holder(first) == "other"
+
+
+async def test_the_wait_for_a_volume_has_an_end(two_nodes):
+    cluster = two_nodes
+    await cluster.start_daemon(args={"VolumeBinding": {"bindTimeoutSeconds": 1}})
+    await cluster.apply(DATA)
+    await cluster.add_pod("writer", spec=using("data"))
+    await cluster.pending("writer", 'persistentvolumeclaim "data" was not bound within 1 s')
+    await provision(cluster, "a")
+    assert (await cluster.bound("writer"))["spec"]["nodeName"] == "a"
