@@ -61,16 +61,17 @@ async def test_the_tour_shows_every_feature_and_leaves_nothing_behind(start):
     demo = start()
     assert await demo.exit_code_after_clean_up() == 0
     for expected in (
-        r"chat .* infer-1 +gpu 0 \(50% compute, 12Gi\)",
-        r"ocr .* mlu-1 .* sMLU \d+_\d+_0_\d+",
+        r"chat .* infer-1 +gpu 0",
+        r"ocr .* mlu-1 .* sMLU instance \d+_\d+_1_\d+",
+        r"worker-1 +waits: gang default/job has 2 of the 3 pods",
         r"db .* cpu-1 +CPUs \d",
         r"(worker-\d .* train-1 +gpu \d .* CPUs .*\n *){3}",
         r"batch +was evicted",
         r"gpu 0 +A{10}B{5}·{5} +75% of 24Gi +A chat 50% +B embed 25%",
         r"numa 0 +## ",
-        r"No finding in 4 nodes and 10 pods",
+        r"No finding in 4 nodes and 11 pods",
         r"render waits",
-        r"infer-1 +card 1: .* free, needs ",
+        r"infer-1 +card 0: 6Gi free, needs 12Gi",
     ):
         assert re.search(expected, demo.output()), expected
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from berth.engine.api import Json
-from berth.insight.occupancy import GPU_MODEL
 from berth.model.allocation import RESOURCE_SPEC
 from berth.model.resources import GPU, GPU_CORE, GPU_MEMORY
+from berth.plugins.devices.machine import MODEL
 from berth.sandbox.cambricon import cambricon_node, smlu_requests
 from berth.sandbox.manifests import node_objects, pod, pod_group, priority_class
 
@@ -28,13 +28,13 @@ class Arrival:
 class Scene:
     title: str
     arrivals: list[Arrival]
-    #: They are all created before any is waited for.
+    #: None can start before the last has come.
     together: bool = False
 
 
 def _gpu_pod(name: str, wish: str, model: str, requests: Json, priority: int | None = None) -> Arrival:
     requests = {"cpu": 2, "memory": "8Gi", **requests}
-    return Arrival(wish, pod(name, requests, priority=priority, spec={"nodeSelector": {GPU_MODEL: model}}))
+    return Arrival(wish, pod(name, requests, priority=priority, spec={"nodeSelector": {MODEL: model}}))
 
 
 def _smlu_pod(name: str, core: int, gibibytes: int) -> Arrival:
@@ -58,7 +58,7 @@ def _trainer(number: int) -> Arrival:
         f"worker-{number}",
         {"cpu": 6, "memory": "32Gi", "nvidia.com/gpu": 1},
         labels={"pod-group.scheduling.sigs.k8s.io": "job", "koordinator.sh/qosClass": "LSR"},
-        spec={"nodeSelector": {GPU_MODEL: "A100"}},
+        spec={"nodeSelector": {MODEL: "A100"}},
     )
     return Arrival("a card and 6 CPUs", manifest)
 
@@ -73,11 +73,11 @@ CLUSTER = [
             "annotations": {"node.koordinator.sh/reservation": {"reservedCPUs": "0-1"}},
         },
     ),
-    *node_objects("infer-1", labels={GPU_MODEL: "L4"}, gpus={"count": 2, "memory": "24Gi"}),
-    *cambricon_node(CAMBRICON_NODE),
+    *node_objects("infer-1", labels={MODEL: "L4"}, gpus={"count": 2, "memory": "24Gi"}),
+    *cambricon_node(CAMBRICON_NODE, cards=2),
     *node_objects(
         "train-1",
-        labels={GPU_MODEL: "A100", "node.koordinator.sh/numa-topology-policy": "SingleNUMANode"},
+        labels={MODEL: "A100", "node.koordinator.sh/numa-topology-policy": "SingleNUMANode"},
         cpus={"sockets": 2, "coresPerNuma": 6},
         gpus={"count": 4, "memory": "80Gi", "numa": [0, 0, 1, 1]},
     ),
@@ -95,7 +95,10 @@ SCENES = [
             _gpu_pod("embed", "6Gi, 20% compute", "L4", {GPU_MEMORY: "6Gi", GPU_CORE: 20}),
         ],
     ),
-    Scene("A Cambricon card is cut into sMLU instances", [_smlu_pod("speech", 50, 12), _smlu_pod("ocr", 25, 6)]),
+    Scene(
+        "A Cambricon card is cut into sMLU instances",
+        [_smlu_pod("speech", 50, 12), _smlu_pod("ocr", 25, 6), _smlu_pod("vision", 50, 12)],
+    ),
     Scene(
         "Pods get cores of their own",
         [
@@ -105,9 +108,9 @@ SCENES = [
     ),
     Scene("A gang starts all at once, with CPUs beside its cards", [_trainer(n) for n in range(3)], together=True),
     Scene(
-        "An urgent pod preempts just the share it needs", [_gpu_pod("alerts", "70% of a card", "L4", {GPU: 70}, HIGH)]
+        "An urgent pod preempts just the share it needs", [_gpu_pod("alerts", "75% of a card", "L4", {GPU: 75}, HIGH)]
     ),
 ]
 
 #: The two cards have enough free between them, which is all that a scheduler that only counts would check.
-MISFIT = _gpu_pod("render", "half a card", "L4", {GPU: 50})
+MISFIT = _gpu_pod("render", "12Gi of a card", "L4", {GPU_MEMORY: "12Gi"})

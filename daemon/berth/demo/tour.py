@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
@@ -18,9 +18,11 @@ from berth.demo.stage import Stage, set_stage
 from berth.insight.drawing.explanations import draw_explanations
 from berth.insight.drawing.findings import draw_audit
 from berth.insight.drawing.nodes import draw_nodes
+from berth.insight.explanation import explain
 from berth.insight.findings import audit
 from berth.insight.occupancy import map_nodes
 from berth.insight.rehearsal import rehearse
+from berth.insight.subjects import find_pod
 from berth.insight.terminal import Hanging, paragraph, plain
 from berth.insight.wording import grants
 from berth.model.pod import Pod
@@ -76,13 +78,18 @@ class Tour:
 
     async def _play(self, stage: Stage, scene: Scene) -> None:
         self._heading(scene.title)
-        for arrival in scene.arrivals if scene.together else ():
-            await stage.plane.apply(arrival.manifest)
+        unbound = []
         for arrival in scene.arrivals:
-            if not scene.together:
-                await stage.plane.apply(arrival.manifest)
-            pod = await stage.pod_once(arrival.name, lambda pod: pod.phase == "Running")
-            self._say(_arrived(arrival, pod))
+            await stage.plane.apply(arrival.manifest)
+            unbound.append(arrival)
+            if scene.together and arrival is not scene.arrivals[-1]:
+                engine = await stage.snapshot()
+                answer = await explain(engine, find_pod(engine, arrival.name, None))
+                self._say(paragraph(f"  {arrival.name:<10}", plain(f"{answer.verdict}: {answer.message}", "yellow")))
+                continue
+            for each in unbound:
+                self._say(_arrived(each, await stage.pod_once(each.name, lambda pod: pod.phase == "Running")))
+            unbound.clear()
         await self._tell_evictions(stage)
 
     async def _tell_evictions(self, stage: Stage) -> None:
@@ -127,7 +134,7 @@ class Tour:
 
     def _command(self, title: str, command: str, drawing: Iterable[RenderableType]) -> None:
         self._heading(title, f"  $ {command}")
-        self._say(*(Padding.indent(part, 2) for part in drawing))
+        self._say(Padding.indent(Group(*drawing), 2))
 
     def _heading(self, title: str, aside: str = "") -> None:
         self._say(Text.assemble("\n", (title, "bold blue"), (aside, "dim")))
@@ -138,9 +145,8 @@ class Tour:
 
 
 def _arrived(arrival: Arrival, pod: Pod) -> Hanging:
-    head = Text.assemble(f"  {pod.name:<10}", (f"{arrival.wish:<20}", "dim"), "→ ", (f"{pod.node_name:<9}", "bold"))
-    # The NUMA node's share of memory is more than a first look needs.
-    given = [plain(grant.partition(" (")[0] if "NUMA" in grant else grant) for grant in grants(pod.allocation)]
+    head = Text.assemble(f"  {pod.name:<10}", (f"{arrival.wish:<21}", "dim"), "→ ", (f"{pod.node_name:<9}", "bold"))
+    given = [plain(grant) for grant in grants(pod.allocation, brief=True)]
     if instance := pod.annotations.get(INSTANCE):
-        given.append(plain(f"sMLU {instance}", "green"))
+        given.append(plain(f"sMLU instance {instance}", "green"))
     return Hanging(head, given, "  ")

@@ -139,7 +139,7 @@ class Reading:
         attempt, result, preemption = self._attempt, self._result, self._attempt.preemption
         placed = result if isinstance(result, Pod) else preemption.nominee if preemption else None
         victims = preemption.victims if preemption else ()
-        notes = []
+        obstacles, notes = [await self._obstacle(rejection, brief) for rejection in self._rejections], []
         if placed and placed.node_name == attempt.nominated_node and not victims:
             notes.append(f"An earlier preemption makes room for it on {placed.node_name}.")
         return Explanation(
@@ -150,12 +150,13 @@ class Reading:
             len(self._states),
             self._feasible,
             self._candidates,
-            [await self._obstacle(rejection, brief) for rejection in self._rejections],
+            [obstacle for _, obstacle in sorted(obstacles, key=lambda each: each[0])],
             [Victim(victim.key, victim.spec.priority, Place.of(victim)) for victim in victims],
             notes,
         )
 
-    async def _obstacle(self, rejection: Rejection, brief: bool) -> Obstacle:
+    async def _obstacle(self, rejection: Rejection, brief: bool) -> tuple[float, Obstacle]:
+        """With the gap of its nearest miss, since the obstacle that is nearest to lifting is told first."""
         rows, pacer, misses = np.flatnonzero(rejection.nodes).tolist(), Pacer(), []
         for row in () if brief else rows:
             state = self._states[row]
@@ -163,7 +164,8 @@ class Reading:
             misses.append((shortfall.gap, state.name, shortfall.text))
             await pacer.breathe()
         nearest = [Miss(node, text) for _, node, text in heapq.nsmallest(MISSES_SHOWN, misses)]
-        return Obstacle(rejection.by.name, rejection.reason.text, len(rows), rejection.reason.cue is not None, nearest)
+        reason, gap = rejection.reason, min(misses)[0] if misses else np.inf
+        return gap, Obstacle(rejection.by.name, reason.text, len(rows), reason.cue is not None, nearest)
 
     def _shortfall(self, rejection: Rejection, state: NodeState) -> Shortfall | None:
         try:

@@ -14,8 +14,8 @@ from berth.model.resources import CPU, FPGA, GPU_CORE, GPU_MEMORY, GPU_RATIO, ME
 from berth.model.state import NodeState
 from berth.model.topology import CpuLayout
 from berth.model.values import Amounts, Invalid, quoted
+from berth.plugins.devices.machine import MODEL, VENDOR
 
-GPU_MODEL = "node.koordinator.sh/gpu-model"
 #: A share's size is its part of the first of these that both it and its device have.
 _SIZES = (GPU_MEMORY, GPU_RATIO, RDMA, FPGA, GPU_CORE)
 
@@ -112,7 +112,7 @@ def map_node(state: NodeState) -> NodeMap:
     )
     return NodeMap(
         state.name,
-        state.node.labels.get(GPU_MODEL, ""),
+        state.node.labels.get(MODEL) or state.node.labels.get(VENDOR, ""),
         state.node.unschedulable,
         load,
         devices,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions
+from rich.segment import Segment
 from rich.text import Text
 
 #: For output that goes to a file or a pipe.
@@ -34,17 +35,22 @@ class Hanging:
     items: Sequence[Text] = ()
     gap: str = " "
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        # Beside a very wide head there is no room to hang anything.
-        indent = self.head.cell_len if self.head.cell_len < options.max_width * 3 // 4 else 4
-        line, gap = self.head.copy(), ""
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text | Segment]:
+        for line in self._lines(options.max_width):
+            line.rstrip()
+            # Rich's own wrapping is most of the cost of a line, and is needed only to fold one very long item.
+            yield from line.render(console, end="\n") if line.cell_len <= options.max_width else (line,)
+
+    def _lines(self, width: int) -> Iterator[Text]:
+        used = self.head.cell_len
+        indent = used if used < width * 3 // 4 else 4  # beside a very wide head there is no room to hang anything
+        line, gap = Text.assemble(self.head, overflow="fold"), ""
         for item in self.items:
-            if line.cell_len > indent and line.cell_len + len(gap) + item.cell_len > options.max_width:
+            if used > indent and used + len(gap) + item.cell_len > width:
                 yield line
-                line, gap = Text(" " * indent, overflow="fold"), ""
+                line, gap, used = Text(" " * indent, overflow="fold"), "", indent
             line.append(gap).append_text(item)
-            gap = self.gap
-        line.rstrip()
+            used, gap = used + len(gap) + item.cell_len, self.gap
         yield line
 
 

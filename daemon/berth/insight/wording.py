@@ -36,15 +36,19 @@ def amounts(resources: Amounts) -> str:
     return ", ".join(parts)
 
 
-def grants(allocation: Allocation) -> list[str]:
-    """One phrase for each device, for the CPUs, and for each NUMA node."""
+def grants(allocation: Allocation, *, brief: bool = False) -> list[str]:
+    """One phrase for each device, for the CPUs, and for each NUMA node. `brief` leaves out how much of each."""
+
+    def phrase(what: str, *details: str) -> str:
+        return what if brief or not any(details) else f"{what} ({', '.join(filter(None, details))})"
+
     phrases = []
     for share in allocation.devices:
-        parts = [amounts(share.resources), *(f"VF {vf.bus_id}" for vf in share.vfs), share.template]
-        phrases.append(f"{share.type} {share.minor} ({', '.join(filter(None, parts))})")
+        functions = [f"VF {function.bus_id}" for function in share.vfs]
+        phrases.append(phrase(f"{share.type} {share.minor}", amounts(share.resources), *functions, share.template))
     if allocation.cpus:
         phrases.append(f"CPUs {format_cpuset(allocation.cpus)}")
-    return phrases + [f"NUMA node {zone.zone} ({amounts(zone.resources)})" for zone in allocation.zones]
+    return phrases + [phrase(f"NUMA node {zone.zone}", amounts(zone.resources)) for zone in allocation.zones]
 
 
 def short(pod_key: str) -> str:

@@ -4,6 +4,8 @@ import { bytes, counted, el, number, podButton, short, styled, titled } from "./
 
 const GPU_MEMORY = "koordinator.sh/gpu-memory";
 const GPU_CORE = "koordinator.sh/gpu-core";
+/** A narrower slice has no room for a name. */
+const NAMED_PERCENT = 15;
 const HUES = [205, 38, 158, 335, 265, 85, 15, 185, 300, 58];
 
 export function drawTotals({ nodes, load, queued }) {
@@ -67,7 +69,9 @@ function drawDevice(device, owned) {
     const figures = [`${number(percent)}%`];
     if (resources[GPU_MEMORY]) figures.push(bytes(resources[GPU_MEMORY]));
     if (resources[GPU_CORE]) figures.push(`${resources[GPU_CORE]}% compute`);
-    return styled(titled(owned("slice", pod, short(pod)), `${pod}: ${figures.join(", ")}`), { width: `${percent}%` });
+    const title = `${pod}: ${figures.join(", ")}`;
+    const slice = Object.assign(owned("slice", pod, percent >= NAMED_PERCENT && short(pod)), { title, ariaLabel: title });
+    return styled(slice, { width: `${percent}%` });
   });
   const wrong = device.health !== "healthy" ? device.health : device.percent > 100.5 && `${number(device.percent, 0)}%`;
   const size = device.capacity[GPU_MEMORY] ? ` of ${bytes(device.capacity[GPU_MEMORY])}` : "";

@@ -37,12 +37,15 @@ function drawVictim({ pod, priority, place }) {
   return el("p", podButton("link", pod, short(pod)), el("span.quiet", ` priority ${priority} ${place.grants.join(", ")}`));
 }
 
+/** Lets a long CamelCase name wrap between its words. */
+const byWords = (name) => name.split(/(?=[A-Z][a-z])/).flatMap((word) => [word, el("wbr")]);
+
 function drawScores(candidates) {
   const best = candidates.slice(0, 3);
   if (!best.length) return [];
   const row = (label, cell) => el("tr", el("th", label), best.map((candidate) => el("td", cell(candidate))));
   const plugins = best[0].scores.map(({ plugin, weight }, index) =>
-    row(weight === 1 ? plugin : `${plugin} ×${weight}`, ({ scores }) => number(scores[index].score)),
+    row([...byWords(plugin), weight !== 1 && ` ×${weight}`], ({ scores }) => number(scores[index].score)),
   );
   return [el("table", row("", ({ node }) => node), plugins, row("Total", ({ total }) => number(total)))];
 }
