@@ -125,12 +125,12 @@ async def place_gang(cluster, name):
 async def repeat_an_event(cluster):
     await cluster.add_pod("huge", {"cpu": 1000})
 
-    async def reported(count):
-        await cluster.patch("huge", {"metadata": {"labels": {"edits": str(count)}}})
-        return [event for event in await cluster.events("huge") if event.get("series", {}).get("count", 1) >= count]
+    async def in_a_series():
+        return any("series" in event for event in await cluster.events("huge"))
 
-    await eventually(lambda: reported(1))
-    await eventually(lambda: reported(2))
+    await eventually(lambda: cluster.events("huge"))
+    await cluster.patch("huge", {"metadata": {"labels": {"edited": "yes"}}})  # so that it is tried again
+    await eventually(in_a_series)
 
 
 async def test_every_kind_of_pod_is_placed_using_each_granted_right_and_no_other(private_cluster, tmp_path):
