@@ -1,5 +1,6 @@
 """InterPodAffinity: the pod's rules about other pods, and theirs about it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated
@@ -16,7 +17,7 @@ from berth.model.node import NODES
 from berth.model.pod import Pod
 from berth.model.selectors import Selector
 from berth.model.strict import Settings
-from berth.plugins.peers.counting import NOBODY, Holders, Peers, Tally, count, labelled
+from berth.plugins.peers.counting import NOBODY, Holders, Peers, Tally, labelled
 from berth.plugins.peers.rules import NAMESPACES, Force, Rule, RuleBook
 
 _NO_PEER = Reason("node(s) didn't match pod affinity rules", curable=False)
@@ -57,9 +58,8 @@ class InterPodAffinity(Plugin[Relations]):
         verdicts = [Verdict(self._near_peers(want, nodes), _NO_PEER)] if want.own.affinity else []
         for term in want.own.anti_affinity:
             verdicts.append(Verdict(_clear_of(self._peers(term), term.topology_key, nodes), _REPELS))
-        for rule in want.others:
-            if rule.force is Force.FORBIDS:
-                verdicts.append(Verdict(_clear_of(Holders(rule), rule.term.topology_key, nodes), _REPELLED))
+        for key, holders in _by_key((rule, rule.force is Force.FORBIDS) for rule in want.others):
+            verdicts.append(Verdict(_clear_of(holders, key, nodes), _REPELLED))
         return Verdict.all_of(*verdicts) if verdicts else None
 
     async def score(self, want: Relations, nodes: Nodes, feasible: Mask) -> Scores | None:
@@ -87,12 +87,23 @@ class InterPodAffinity(Plugin[Relations]):
             return
         for term, weight in want.own.preferred:
             yield self._peers(term), term.topology_key, weight
-        for rule in want.others:
-            if weight := self.args.hard_pod_affinity_weight if rule.force is Force.REQUIRES else rule.weight:
-                yield Holders(rule), rule.term.topology_key, weight
+        hard = self.args.hard_pod_affinity_weight
+        for key, holders in _by_key(
+            (rule, hard if rule.force is Force.REQUIRES else rule.weight) for rule in want.others
+        ):
+            yield holders, key, 1
 
     def _peers(self, term: PodTerm) -> Peers:
         return NOBODY if term.selector is None else Peers(term.selector, self._book.namespaces(term))
+
+
+def _by_key(weighted: Iterable[tuple[Rule, int]]) -> Iterable[tuple[str, Holders]]:
+    """The rules that have any weight, by topology key."""
+    holders: dict[str, Holders] = defaultdict(Holders)
+    for rule, weight in weighted:
+        if weight:
+            holders[rule.term.topology_key].weights[rule] = weight
+    return holders.items()
 
 
 def _clear_of(pods: Peers | Holders, key: str, nodes: Nodes) -> Mask:
@@ -110,7 +121,7 @@ def _common(groups: Iterable[Peers]) -> Peers:
 def _in_any_domain(peers: Peers, keys: Iterable[str], nodes: Nodes) -> Scores:
     """For each row that has the keys, the peers on all the nodes that have at least one of them."""
     cluster = nodes.cluster
-    counts = count(peers, cluster)
+    counts = peers.count(cluster)
     total = counts[np.logical_or.reduce([labelled(key, cluster) for key in keys])].sum()
     everywhere = np.full(len(nodes), total, np.float64)
-    return everywhere if nodes is cluster else everywhere + count(peers, nodes) - counts[nodes.cluster_rows]
+    return everywhere if nodes is cluster else everywhere + peers.count(nodes) - counts[nodes.cluster_rows]

@@ -1,7 +1,9 @@
 """Counts pods by node and by topology domain: the nodes that share a value of one label."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,7 @@ from berth.model.values import EMPTY, Value
 from berth.plugins.peers.directory import Clues, clues_of, clues_to
 from berth.plugins.peers.rules import Rule, rules_of
 
-Counts = NDArray[np.float32]
-_Index = Mapping[Any, Mapping[int, int]]
+Counts = NDArray[Any]
 
 
 class Peers(Value, frozen=True):
@@ -36,36 +37,39 @@ class Peers(Value, frozen=True):
                 count += self.with_terminating or not pod.terminating
         return count
 
-    def rows(self, index: _Index, size: int) -> Collection[int]:
+    def count(self, nodes: Nodes) -> Counts:
+        if nodes is not nodes.cluster:  # to index the labels of a passing view would cost more than it saves
+            return nodes.column(self, np.float32)
+        return nodes.column(self, np.float32, only=lambda: self._rows(nodes))
+
+    def _rows(self, nodes: Nodes) -> Collection[int]:
         """The rows with the rarest clue, outside which there is no such pod."""
+        index = nodes.index(clues_of)
         found = ([index[clue] for clue in clues if clue in index] for clues in _choices(self))
         rarest = min(found, key=lambda parts: sum(map(len, parts)), default=None)
         if rarest is None:
-            return range(size)
+            return range(len(nodes))
         return rarest[0] if len(rarest) == 1 else set().union(*rarest)
-
-
-class Holders(Value, frozen=True):
-    """A measure: how often a node's pods state a rule."""
-
-    rule: Rule
-
-    def __call__(self, state: NodeState) -> int:
-        stated = [pod.spec.pod_rules for pod in state.pods.values()]
-        return sum([rules_of(rules).count(self.rule) for rules in stated if rules])
-
-    def rows(self, index: _Index, size: int) -> Collection[int]:
-        return index.get(self.rule, EMPTY)
 
 
 NOBODY = Peers(Selector(), frozenset())
 
 
-def count(pods: Peers | Holders, nodes: Nodes) -> Counts:
-    """By row."""
-    if nodes is not nodes.cluster:  # to index a passing view would cost more than it saves
-        return nodes.column(pods, np.float32)
-    return nodes.column(pods, np.float32, only=lambda: pods.rows(nodes.index(_keys), len(nodes)))
+@dataclass(slots=True)
+class Holders:
+    """The pods that state some rules, each counted with its rule's weight.
+
+    They are taken together: where tenants keep each other off their nodes, a pod meets one rule for every tenant.
+    """
+
+    weights: dict[Rule, int] = field(default_factory=dict)
+
+    def count(self, nodes: Nodes) -> Counts:
+        index = nodes.index(_rules)
+        found = [index.get(rule, EMPTY) for rule in self.weights]
+        rows = np.fromiter(chain.from_iterable(found), np.intp)
+        pods = np.fromiter(chain.from_iterable(each.values() for each in found), np.float64, len(rows))
+        return np.bincount(rows, pods * np.array([*self.weights.values()]).repeat([*map(len, found)]), len(nodes))
 
 
 def labelled(key: str, nodes: Nodes) -> Mask:
@@ -77,20 +81,18 @@ class Tally:
 
     def __init__(self, pods: Peers | Holders, key: str, nodes: Nodes, among: Mask | None = None) -> None:
         """Only the pods on the nodes `among`, a mask over `nodes.cluster`, are counted."""
-        counts = count(pods, nodes.cluster)
+        counts = pods.count(nodes.cluster)
         #: The domain of each row of `nodes.cluster`.
         self.domains, _ = nodes.cluster.classes(_Label(key))
         #: By domain, as the cluster is.
-        self.totals: Scores = np.bincount(self.domains, counts if among is None else counts * among).astype(
-            np.float64, copy=False
-        )
+        self.totals: Counts = np.bincount(self.domains, counts if among is None else counts * among)
         #: The domain of each row of `nodes`.
         self.own = self.domains
         #: By how much each row of a what-if view differs from the cluster.
         self.change: Counts | None = None
         if nodes is not nodes.cluster:
             rows = nodes.cluster_rows
-            self.own, change = self.domains[rows], count(pods, nodes) - counts[rows]
+            self.own, change = self.domains[rows], pods.count(nodes) - counts[rows]
             self.change = change if among is None else change * among[rows]
 
     def around(self) -> Scores:
@@ -117,9 +119,8 @@ class _HasLabel(Value, frozen=True):
         return self.key in node.labels
 
 
-def _keys(pod: Pod) -> tuple[Hashable, ...]:
-    rules = pod.spec.pod_rules
-    return clues_of(pod) + rules_of(rules) if rules else clues_of(pod)
+def _rules(pod: Pod) -> tuple[Rule, ...]:
+    return rules_of(pod.spec.pod_rules) if pod.spec.pod_rules else ()
 
 
 @lru_cache(maxsize=4096)

@@ -17,7 +17,7 @@ from berth.model.pod import Pod
 from berth.model.selectors import Selector
 from berth.model.strict import Settings
 from berth.plugins.node_affinity import Allowed
-from berth.plugins.peers.counting import NOBODY, Peers, Tally, count, labelled
+from berth.plugins.peers.counting import NOBODY, Peers, Tally, labelled
 from berth.plugins.peers.siblings import CONTROLLERS, SERVICES, Siblings
 from berth.plugins.taints import Tolerated
 
@@ -133,7 +133,7 @@ class PodTopologySpread(Plugin[Spreading]):
         for each in want.soft:
             spread, key = each.spread, each.spread.topology_key
             if key == HOSTNAME:
-                peers, domains = count(each.peers, nodes).astype(np.float64), np.count_nonzero(rated)
+                peers, domains = each.peers.count(nodes).astype(np.float64), np.count_nonzero(rated)
             else:
                 tally = Tally(each.peers, key, nodes, _members(spread, want.pod, keyed, nodes))
                 peers, domains = tally.around(), np.count_nonzero(tally.reached(rated))

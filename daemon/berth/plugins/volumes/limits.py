@@ -116,7 +116,7 @@ class Attached(Service):
 
 class NodeVolumeLimits(Plugin[Disks]):
     watches = Attached.watches
-    wakes_on = (*watches, Change.POD_LEFT, Change.POD_PLACED)  # a pod that arrives may bring the very disk
+    wakes_on = (*watches, Change.POD_LEFT)
 
     def __init__(self, args: Any, cluster: Cluster) -> None:
         super().__init__(args, cluster)
