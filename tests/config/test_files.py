@@ -75,7 +75,7 @@ def test_however_a_file_is_saved_it_means_the_same(content):
         ("parallelism: 1\nparallelism: 2", "line 4 repeats the key 'parallelism'"),
         ("parallelism: !!bool maybe", "line 3: 'maybe' is not a valid bool"),
         ("parallelism: !!python/name:os.system", "line 3 has the tag"),
-        ("profiles:\n\t- {}", "line 4, column 1"),
+        ("profiles:\n\t- {}", "line 4, column 1 is not valid YAML"),
         (f"---\n{HEAD}", "the file holds 2 documents"),
     ],
 )

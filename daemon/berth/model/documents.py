@@ -69,6 +69,12 @@ def read_yaml(source: str | bytes) -> list[Any]:
     try:
         _check_expansion(source)
         return [document for document in yaml.load_all(source, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"line {mark.line + 1}, column {mark.column + 1}" if mark else "it"
+        raise Invalid(
+            f"{where} is not valid YAML ({error.problem}); look for a tab, a wrong indent or a stray character"
+        ) from None
     except (yaml.YAMLError, ValueError) as error:
         raise Invalid(" ".join(str(error).split())) from None
 
