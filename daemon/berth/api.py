@@ -3,7 +3,7 @@
 from berth.engine.claim import Claim, Proposal
 from berth.engine.cluster import Change, Cluster
 from berth.engine.nodes import Nodes
-from berth.engine.plugin import Plugin
+from berth.engine.plugin import Plugin, Shortfall
 from berth.engine.verdict import Mask, Reason, Scores, Unschedulable, Verdict
 from berth.model.allocation import Share
 from berth.model.devices import Device
@@ -38,6 +38,7 @@ __all__ = [
     "Scores",
     "Settings",
     "Share",
+    "Shortfall",
     "Unschedulable",
     "Value",
     "VendorAdapter",

@@ -120,6 +120,14 @@ async def test_an_adapter_from_a_file_and_one_switched_off(tmp_path):
     }
 
 
+async def test_a_faulty_adapter_costs_only_its_own_nodes(tmp_path):
+    (tmp_path / "acme.py").write_text("import berth.api\nclass Acme(berth.api.VendorAdapter):\n  objection = None")
+    world = vendor_node("acme", "X", {"vendorAdapters": {"acme": "acme.py:Acme"}}, folder=tmp_path)
+    await expect(world, "the vendor adapter Acme raised TypeError", {GPU: 5})
+    world.add_node("b", gpus={"count": 1})
+    assert (await world.place("next", {GPU: 5})).node_name == "b"
+
+
 VIR02 = {NPU_CORE: 2, NPU_CPU: 2, MEMORY: "6Gi"}
 
 
@@ -218,9 +226,15 @@ async def test_a_pod_that_the_plugin_is_not_called_for_does_not_wait(clock, requ
 
 async def test_a_lock_is_no_reason_to_preempt(clock):
     world = locked_world("2026-07-01T12:00:00Z,default,holder")
+    for manifest in cambricon_node("full"):
+        world.apply(manifest)
+    await world.place("victim", smlu_requests(100, 4))
     outcome = await world.try_pod("p", SMLU, priority=1000)
     assert LOCKED in outcome.result.message
     assert outcome.attempt.preemption is None
+    world.delete("a", "Node")
+    preemption = (await world.try_pod("with-nowhere-else", SMLU, priority=1000)).attempt.preemption
+    assert [victim.name for victim in preemption.victims] == ["victim"]
 
 
 @pytest.mark.parametrize(

@@ -80,9 +80,13 @@ class Chooser:
 
     def _vendor_objection(self, node: NodeDevices, shares: Shares) -> Reason | None:
         adapter = self._adapters.get(node.labels.get(VENDOR, ""))
-        if adapter and (cards := cards_of(shares)) and (why := adapter.objection(cards, node.labels.get(MODEL, ""))):
-            return Reason(str(why), curable=False)
-        return None
+        if not adapter or not (cards := cards_of(shares)):
+            return None
+        try:
+            why = adapter.objection(cards, node.labels.get(MODEL, ""))
+        except Exception as error:  # one vendor's adapter must not keep the pod off the other vendors' nodes
+            why = f"the vendor adapter {type(adapter).__name__} raised {type(error).__name__}: {error}"
+        return Reason(str(why), curable=False) if why else None
 
 
 class Demand(HintSource, frozen=True):
