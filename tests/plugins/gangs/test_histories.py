@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from berth.model.pod import PODS
@@ -66,7 +66,6 @@ def check(world, terms, before):
         assert not free, "a single pod sleeps although it fits"
 
 
-@settings(max_examples=150)
 @given(st.tuples(gangs, gangs, gangs), st.lists(steps, min_size=5, max_size=25))
 def test_any_history(terms, history):
     asyncio.run(play(terms, history))

@@ -171,6 +171,20 @@ async def test_nobody_more_is_evicted_while_a_victim_terminates():
         assert scheduler.nominees["urgent"].node_name == "a"
 
 
+async def test_a_pod_whose_room_was_taken_evicts_again_once_its_victim_has_gone():
+    world = cluster(a=2, b=2)
+    resident(world, "slow", "a", 10)
+    resident(world, "other", "b", 20)
+    await urgent(world, {"cpu": 2})
+    resident(world, "intruder", "a", 200)
+    world.cluster.retry([world.pod("urgent")])
+    await world.run()
+    assert world.evicted == ["slow"]
+    world.terminate()
+    await world.run()
+    assert world.evicted == ["slow", "other"]
+
+
 async def test_a_restart_between_nomination_and_eviction_still_evicts():
     world = cluster(a=1)
     resident(world, "low", "a", 10)

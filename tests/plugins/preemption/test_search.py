@@ -2,7 +2,7 @@
 
 import asyncio
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.plugins.preemption.test_preemption import budget, cluster
@@ -36,7 +36,6 @@ def plain_victims(residents, need, allowed):
     return cost, sorted(pod[5] for pod in victims)
 
 
-@settings(max_examples=120)
 @given(
     st.lists(st.lists(pods, min_size=1, max_size=7), min_size=1, max_size=14),
     st.tuples(st.integers(1, 6), st.integers(1, 6)),

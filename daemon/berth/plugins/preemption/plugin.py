@@ -1,5 +1,6 @@
 """DefaultPreemption: makes room by evicting lower pods. It knows no resource: it asks the filters about what-ifs."""
 
+import math
 import time
 from collections.abc import Iterable
 from typing import Annotated
@@ -10,7 +11,9 @@ import numpy as np
 from berth.engine.attempt import Attempt
 from berth.engine.claim import Failure, Stage
 from berth.engine.cluster import Cluster, Service
+from berth.engine.pacing import Pacer
 from berth.engine.plugin import Plugin, Preemption
+from berth.engine.screening import Screening
 from berth.engine.verdict import Mask
 from berth.model.pod import Pod
 from berth.model.state import NodeState
@@ -53,11 +56,21 @@ class Evictions(Service):
         return pods
 
 
-class _WithoutLower(Value, frozen=True):
+class _HighestBelow(Value, frozen=True):
     priority: int
 
+    def __call__(self, state: NodeState) -> float:
+        priorities = {pod.spec.priority for pod in state.pods.values()}
+        return max((each for each in priorities if each < self.priority), default=-math.inf)
+
+
+class _OnlyAbove(Value, frozen=True):
+    priority: float
+
     def __call__(self, state: NodeState) -> NodeState:
-        return state.minus(*[pod for pod in state.pods.values() if pod.spec.priority < self.priority])
+        staying = {uid: pod for uid, pod in state.pods.items() if pod.spec.priority > self.priority}
+        unchanged = len(staying) == len(state.pods)
+        return state if unchanged else NodeState(state.node, staying, state.inventory, state.topology)
 
 
 class DefaultPreemption(Plugin[Pod]):
@@ -76,13 +89,15 @@ class DefaultPreemption(Plugin[Pod]):
         hopeful = nodes.column(lowest_priority) < want.spec.priority
         if not hopeful.any() or not (hopeful := hopeful & screening.curable).any():
             return None
-        emptied = await attempt.screen(nodes.variant(_WithoutLower(want.spec.priority)))
+        emptied = await _without_lower_pods(attempt)
         attempt.cues |= emptied.cues()
         if not (hopeful := hopeful & emptied.fits).any():
             return None
         budgets = Budgets(self.cluster.objects(BUDGETS).values())
         if underway := await self._underway(attempt, hopeful, budgets):
             return Preemption(await _nominee(attempt, underway), ())
+        if self._has_victims_leaving(attempt, screening):
+            return Preemption(self.cluster.ledger.nominees[want.uid], ())
         if best := await self._cheapest(attempt, hopeful, budgets):
             return Preemption(await _nominee(attempt, best), tuple(pod for pod in best.victims if not pod.terminating))
         return None
@@ -97,17 +112,38 @@ class DefaultPreemption(Plugin[Pod]):
         if row is None or not hopeful[row]:
             return None
         terminating = {uid for uid, pod in attempt.nodes.states[row].pods.items() if pod.terminating}
-        found = await Search(attempt, budgets, terminating).cheapest([row], 1) if terminating else None
+        found = await Search(attempt, budgets, terminating).cheapest([row]) if terminating else None
         return found if found and any(pod.terminating for pod in found.victims) else None
+
+    def _has_victims_leaving(self, attempt: Attempt, screening: Screening) -> bool:
+        """Their room is no longer enough, but a pod evicts again only when they have gone."""
+        row = attempt.nodes.row_of(attempt.nominated_node)
+        if row is None or not screening.curable[row] or attempt.pod.uid not in self.cluster.ledger.nominees:
+            return False
+        return any(
+            pod.terminating and pod.node_name == attempt.nominated_node for pod in self._evictions.leaving().values()
+        )
 
     async def _cheapest(self, attempt: Attempt, hopeful: Mask, budgets: Budgets) -> Candidate | None:
         nodes, leaving = attempt.nodes, self._evictions.leaving()
         emptying = np.zeros_like(hopeful)
         emptying[[row for pod in leaving.values() if (row := nodes.row_of(pod.node_name)) is not None]] = True
         first, others = by_promise(nodes, hopeful & emptying), by_promise(nodes, hopeful & ~emptying)
-        share = len(others) * self.args.min_candidate_nodes_percentage // 100
-        enough = len(first) + max(share, self.args.min_candidate_nodes_absolute)
-        return await Search(attempt, budgets, leaving).cheapest(first + others, enough)
+        at_least = len(first) + self.args.min_candidate_nodes_absolute
+        aim = len(first) + len(others) * self.args.min_candidate_nodes_percentage // 100
+        return await Search(attempt, budgets, leaving).cheapest(first + others, at_least, aim)
+
+
+async def _without_lower_pods(attempt: Attempt) -> Screening:
+    """Pods of all priorities that have the same pods below them share one view, since a new one reads every pod."""
+    nodes, pacer = attempt.nodes, Pacer()
+    highest = float(nodes.column(_HighestBelow(attempt.pod.spec.priority)).max())
+    await pacer.breathe()
+    view = nodes.variant(_OnlyAbove(highest))
+    await pacer.breathe()
+    screening = await attempt.screen(view)
+    await pacer.breathe()
+    return screening
 
 
 async def _nominee(attempt: Attempt, candidate: Candidate) -> Pod:

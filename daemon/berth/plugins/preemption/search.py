@@ -15,6 +15,8 @@ from berth.plugins.preemption.candidate import Candidate, Cost, age
 
 #: Nodes that share one what-if view. The first is often the last, and later ones must not hold the loop.
 FIRST_BATCH, LARGEST_BATCH = 4, 64
+#: What a node takes when one victim will do. Where nodes take more, a search covers fewer of them.
+TRIALS_A_NODE = 4
 
 
 def lowest_priority(state: NodeState) -> float:
@@ -23,7 +25,8 @@ def lowest_priority(state: NodeState) -> float:
 
 def _youngest_of_lowest(state: NodeState) -> float:
     lowest = lowest_priority(state)
-    return min([age(pod) for pod in state.pods.values() if pod.spec.priority == lowest], default=0)
+    pods = [pod for pod in state.pods.values() if pod.spec.priority == lowest]
+    return age(max(pods, key=lambda pod: pod.started or f"~{pod.created}")) if pods else 0
 
 
 def by_promise(nodes: Nodes, among: Mask) -> list[int]:
@@ -40,19 +43,20 @@ class Search:
         self._attempt, self._budgets, self._leaving = attempt, budgets, leaving
         self._best: Candidate | None = None
         self._least = Cost()
+        self._trials = 0
         self._pacer = Pacer()
 
-    async def cheapest(self, rows: Sequence[int], enough: int) -> Candidate | None:
-        """`rows` come `by_promise`. Past the first `enough`, only a node that breaks no budget is of interest."""
+    async def cheapest(self, rows: Sequence[int], at_least: int = 1, aim: int = 0) -> Candidate | None:
+        """`rows` come `by_promise`. Once enough are seen, only a node that breaks no budget is still of interest."""
         states, priority = self._attempt.nodes.states, self._attempt.pod.spec.priority
         batch: list[Candidate] = []
         size = FIRST_BATCH
         for seen, row in enumerate(rows):
-            state = states[row]
-            if self._best and not self._least.breaches and (seen >= enough or self._is_past_best(state)):
+            enough = seen >= at_least and (seen >= aim or self._trials >= aim * TRIALS_A_NODE)
+            if self._best and not self._least.breaches and (enough or self._is_past_best(states[row])):
                 break
-            candidate = Candidate(state, priority, self._budgets, self._leaving)
-            if not self._best or (candidate.floor < self._least and not (seen >= enough and candidate.floor.breaches)):
+            candidate = Candidate(states[row], priority, self._budgets, self._leaving)
+            if not self._best or (candidate.floor < self._least and not (enough and candidate.floor.breaches)):
                 batch.append(candidate)
             if len(batch) == size:
                 await self._work_through(batch)
@@ -77,6 +81,7 @@ class Search:
                 if candidate.trial is None and (not self._best or candidate.cost < self._least):
                     self._best, self._least = candidate, candidate.cost
             batch = [each for each in batch if each.trial and (not self._best or each.cost < self._least)]
+            self._trials += len(batch)
             view = self._attempt.nodes.what_if(each.trial for each in batch if each.trial)
             for candidate, fits in zip(batch, (await self._attempt.screen(view)).fits.tolist(), strict=True):
                 candidate.hear(fits)
