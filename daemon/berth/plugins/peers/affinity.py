@@ -17,7 +17,7 @@ from berth.model.node import NODES
 from berth.model.pod import Pod
 from berth.model.selectors import Selector
 from berth.model.strict import Settings
-from berth.plugins.peers.counting import NOBODY, Holders, Peers, Tally, labelled
+from berth.plugins.peers.counting import NOBODY, Holders, Peers, Tally, labelled, span
 from berth.plugins.peers.rules import NAMESPACES, Force, Rule, RuleBook
 
 _NO_PEER = Reason("node(s) didn't match pod affinity rules", curable=False)
@@ -69,8 +69,7 @@ class InterPodAffinity(Plugin[Relations]):
         if not pulls:
             return None
         raw: Scores = sum(pulls[1:], pulls[0])
-        candidates = raw[feasible]
-        lowest, highest = candidates.min(), candidates.max()
+        lowest, highest = span(raw, feasible)
         return np.floor(100 * ((raw - lowest) / (highest - lowest))) if highest > lowest else None
 
     def _near_peers(self, want: Relations, nodes: Nodes) -> Mask:

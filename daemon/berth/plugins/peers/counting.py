@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -44,11 +43,12 @@ class Peers(Value, frozen=True):
 
     def _rows(self, nodes: Nodes) -> Collection[int]:
         """The rows with the rarest clue, outside which there is no such pod."""
-        index = nodes.index(clues_of)
-        found = ([index[clue] for clue in clues if clue in index] for clues in _choices(self))
-        rarest = min(found, key=lambda parts: sum(map(len, parts)), default=None)
-        if rarest is None:
-            return range(len(nodes))
+        index, fewest = nodes.index(clues_of), len(nodes) + 1
+        rarest: list[Collection[int]] = [range(len(nodes))]
+        for clues in _choices(self):
+            parts: list[Collection[int]] = [index[clue] for clue in clues if clue in index]
+            if (size := sum(map(len, parts))) < fewest:
+                rarest, fewest = parts, size
         return rarest[0] if len(rarest) == 1 else set().union(*rarest)
 
 
@@ -66,14 +66,23 @@ class Holders:
 
     def count(self, nodes: Nodes) -> Counts:
         index = nodes.index(_rules)
-        found = [index.get(rule, EMPTY) for rule in self.weights]
-        rows = np.fromiter(chain.from_iterable(found), np.intp)
-        pods = np.fromiter(chain.from_iterable(each.values() for each in found), np.float64, len(rows))
-        return np.bincount(rows, pods * np.array([*self.weights.values()]).repeat([*map(len, found)]), len(nodes))
+        rows: list[int] = []
+        weights: list[int] = []
+        for rule, weight in self.weights.items():
+            pods = index.get(rule, EMPTY)
+            rows += pods
+            weights += pods.values() if weight == 1 else [weight * number for number in pods.values()]
+        return np.bincount(np.array(rows, np.intp), np.array(weights, np.float64), len(nodes))
 
 
 def labelled(key: str, nodes: Nodes) -> Mask:
     return nodes.node_column(_HasLabel(key), np.bool_)
+
+
+def span(figures: Scores, among: Mask) -> tuple[float, float]:
+    """The lowest and the highest figure of some rows."""
+    some = figures[among]
+    return float(some[some.argmin()]), float(some[some.argmax()])  # min() and max() are slower
 
 
 class Tally:
@@ -102,7 +111,9 @@ class Tally:
 
     def reached(self, among: Mask) -> Mask:
         """By domain, whether it has one of these nodes of the cluster."""
-        return np.bincount(self.domains, among) > 0
+        reached = np.zeros(len(self.totals), np.bool_)
+        reached[self.domains[among]] = True
+        return reached
 
 
 class _Label(Value, frozen=True):

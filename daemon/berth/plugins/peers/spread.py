@@ -1,5 +1,6 @@
 """PodTopologySpread: keeps the pods of a group even across zones, nodes or any other domains."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -17,7 +18,7 @@ from berth.model.pod import Pod
 from berth.model.selectors import Selector
 from berth.model.strict import Settings
 from berth.plugins.node_affinity import Allowed
-from berth.plugins.peers.counting import NOBODY, Peers, Tally, labelled
+from berth.plugins.peers.counting import NOBODY, Peers, Tally, labelled, span
 from berth.plugins.peers.siblings import CONTROLLERS, SERVICES, Siblings
 from berth.plugins.taints import Tolerated
 
@@ -126,22 +127,22 @@ class PodTopologySpread(Plugin[Spreading]):
     async def score(self, want: Spreading, nodes: Nodes, feasible: Mask) -> Scores | None:
         if not want.soft:
             return None
-        keyed = _with_keys(want.soft, nodes) if want.needs_all_keys else np.ones_like(feasible)
+        keyed = _with_keys(want.soft, nodes) if want.needs_all_keys else np.ones(len(nodes), np.bool_)
         rated, raw = feasible & keyed, np.zeros(len(nodes))
-        if not rated.any():
+        if not (candidates := np.count_nonzero(rated)):
             return None
         for each in want.soft:
             spread, key = each.spread, each.spread.topology_key
             if key == HOSTNAME:
-                peers, domains = each.peers.count(nodes).astype(np.float64), np.count_nonzero(rated)
+                cost, domains = each.peers.count(nodes).astype(np.float64), candidates
             else:
                 tally = Tally(each.peers, key, nodes, _members(spread, want.pod, keyed, nodes))
-                peers, domains = tally.around(), np.count_nonzero(tally.reached(rated))
-            raw += (peers * np.log(domains + 2) + (spread.max_skew - 1)) * labelled(key, nodes)
-        raw = np.rint(raw)
-        candidates = raw[rated]
-        lowest, highest = candidates.min(), candidates.max()
-        return np.where(keyed, np.floor((highest + lowest - raw) * 100 / highest) if highest else 100.0, 0.0)
+                cost, domains = tally.around(), np.count_nonzero(tally.reached(rated))
+            cost *= math.log(domains + 2)
+            cost += spread.max_skew - 1.0
+            np.add(raw, cost, out=raw, where=labelled(key, nodes))
+        lowest, highest = span(np.rint(raw, out=raw), rated)
+        return np.where(keyed, np.floor((highest + lowest - raw) * 100.0 / highest) if highest else 100.0, 0.0)
 
 
 def _applied(spread: Spread, selector: Selector | None, pod: Pod) -> Constraint:
@@ -177,13 +178,13 @@ def _least_elsewhere(tally: Tally, members: Mask, min_domains: int) -> Scores | 
     A domain is always within the skew of itself. So leaving a row's own out changes no answer, and nothing that a
     what-if does to the row can move this figure.
     """
-    taking_part = tally.reached(members)
-    if np.count_nonzero(taking_part) < min_domains:
+    taking_part = tally.reached(members).nonzero()[0]
+    if len(taking_part) < min_domains:
         return 0.0
-    totals = np.where(taking_part, tally.totals, np.inf)
+    totals = tally.totals.take(taking_part)
     emptiest = totals.argmin()
     least = float(totals[emptiest])
     if tally.change is None:
         return least
     totals[emptiest] = np.inf
-    return np.where(tally.own == emptiest, totals.min(), least)
+    return np.where(tally.own == taking_part[emptiest], totals.min(), least)
