@@ -20,6 +20,8 @@ class Reason(Value, frozen=True):
     curable: bool = True
     #: For a passing hold-up. The pod evicts nobody, and `Cluster.signal(cue)` retries it without backoff.
     cue: Hashable = None
+    #: The changes that can lift it, if they are fewer than its plugin's `wakes_on`.
+    wakes_on: tuple[Hashable, ...] | None = None
 
 
 Rejections = Iterable[tuple[Reason, Mask]]
