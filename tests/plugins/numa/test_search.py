@@ -174,14 +174,14 @@ def test_subsets_come_in_bitmask_order_with_their_sums(offered, size, needed):
 @pytest.fixture
 def proofs(monkeypatch):
     """Counts the splits and the trials, which are what a decision's time goes into."""
+
+    def count(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: counts.update([name]) or original(*args))
+
     counts = Counter()
-    for owner, name in ((Room, "shares"), (CardsWanted, "trial")):
-
-        def counted(*args, original=getattr(owner, name), name=name):
-            counts[name] += 1
-            return original(*args)
-
-        monkeypatch.setattr(owner, name, counted)
+    count(Room, "shares")
+    count(CardsWanted, "trial")
     return counts
 
 

@@ -1,13 +1,13 @@
 """The NUMA policies: which NUMA nodes a pod gets, and how much of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from berth.engine.hints import Offer, Zones
 from berth.engine.verdict import Reason
 from berth.model.resources import CPU
-from berth.model.values import Amounts, Value
+from berth.model.values import EMPTY, Amounts, Value
 from berth.model.zones import MILLIS_A_CPU, amplified
 from berth.plugins.numa.hinting import Hints
 from berth.plugins.numa.policies import BEST_EFFORT, RESTRICTED, SINGLE
@@ -15,7 +15,7 @@ from berth.plugins.numa.request import Ask
 from berth.plugins.numa.room import Room, Shares
 from berth.plugins.numa.scoring import Scoring
 from berth.plugins.numa.search import Search
-from berth.plugins.numa.terms import NO_ZONES, POOL_SHORT, terms_on
+from berth.plugins.numa.terms import NO_ZONES, POOL_SHORT, Terms, terms_on
 from berth.plugins.numa.views import ZonedView
 
 UNALIGNED = Reason("Unaligned NUMA Hint: the NUMA nodes that have room do not suit the pod's policy or its devices")
@@ -40,10 +40,11 @@ class Demand(Value, frozen=True):
 
 
 class Plan(NamedTuple):
+    terms: Terms
     #: None if there is nothing to confine the pod to.
-    zones: Zones | None
-    shares: Shares
-    score: int
+    zones: Zones | None = None
+    shares: Mapping[int, Amounts] = EMPTY
+    score: int = NODE_SCORE
 
 
 @lru_cache(maxsize=2048)
@@ -67,10 +68,10 @@ def plan_for(demand: Demand, view: ZonedView, offers: tuple[Offer, ...]) -> Plan
         return choice
     zones, shares = choice
     if policy == SINGLE and len(view.zones) == 1:
-        return Plan(None, shares, NODE_SCORE)
-    return Plan(
-        zones, shares, NODE_SCORE if policy == BEST_EFFORT or not shares else _score(demand, view, room, shares)
-    )
+        return Plan(terms, None, shares)
+    if policy == BEST_EFFORT or not shares:
+        return Plan(terms, zones, shares)
+    return Plan(terms, zones, shares, _score(demand, view, room, shares))
 
 
 def _choice(policy: str, room: Room, demand: Demand, hints: Sequence[Hints]) -> tuple[Zones, Shares] | Reason:
@@ -98,4 +99,4 @@ def _score(demand: Demand, view: ZonedView, room: Room, shares: Shares) -> int:
         return used + room.costs.get(name, 0), sum([zone.capacity.get(name, 0) for zone in zones])
 
     zones = [zone.state for zone in view.zones if zone.state.id in shares]
-    return demand.node_scoring.of_one(demand.requests, load)
+    return demand.node_scoring.of_one(load)

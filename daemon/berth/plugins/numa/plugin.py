@@ -1,6 +1,7 @@
 """NodeNUMAResource: pins CPUs, and keeps a pod's CPUs, memory and devices on the same NUMA nodes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,17 +20,17 @@ from berth.model.pod import Pod
 from berth.model.resources import CPU
 from berth.model.state import NodeState
 from berth.model.topology import TOPOLOGIES, CpuLayout
-from berth.model.values import Frozen
+from berth.model.values import Amounts, Frozen
 from berth.model.zones import MILLIS_A_CPU
 from berth.plugins.numa.alignment import NODE_SCORE, Demand, Plan, Unsatisfied
 from berth.plugins.numa.args import NodeNUMAResourceArgs
 from berth.plugins.numa.cores import cores_of
 from berth.plugins.numa.picking import Picker
 from berth.plugins.numa.policies import EVENLY, LEAST_ALLOCATED, MOST_ALLOCATED, Binding
-from berth.plugins.numa.request import Ask, completed_spec, parse_request
+from berth.plugins.numa.request import Ask, Request, completed_spec, parse_request
 from berth.plugins.numa.scoring import Scoring
 from berth.plugins.numa.shortfall import shortfall_of
-from berth.plugins.numa.terms import FRACTIONAL, Admits, binding_on
+from berth.plugins.numa.terms import FRACTIONAL, Admits
 from berth.plugins.numa.views import ALIGNS, AMPLIFIES, BINDS, STRATEGY, node_view, score_ratio, traits
 from berth.plugins.numa.want import Want
 
@@ -52,8 +53,7 @@ class NodeNUMAResource(Plugin[Want]):
         request = parse_request(pod, requests.get(CPU, 0), self.args.default_cpu_bind_policy)
         if request.ask.binding and request.ask.millis % MILLIS_A_CPU:
             raise Unschedulable(FRACTIONAL)
-        demand = Demand(request.ask, requests, request.keeps_apart, self._hint_scoring, self._node_scoring)
-        return Want(demand, request.exclusive, request.spec)
+        return _want(request, requests, self._hint_scoring, self._node_scoring)
 
     def link(self, want: Want, wants: Sequence[object]) -> Want:
         sources = hint_sources(wants)
@@ -77,7 +77,7 @@ class NodeNUMAResource(Plugin[Want]):
 
         ask, requests, (each, anywhere) = want.demand.ask, want.demand.requests, _traits(nodes)
         aligned = _aligned(ask, each, anywhere)
-        scores = self._node_scoring.of_many(requests, load)
+        scores = want.demand.node_scoring.of_many(load)
         if scores is not None and aligned is not None:
             of_zones = (await want.judge(nodes, feasible & aligned)).scores
             return np.where(aligned & (of_zones != NODE_SCORE), of_zones, scores)
@@ -90,9 +90,9 @@ class NodeNUMAResource(Plugin[Want]):
         plan = want.plan_on(node)
         if isinstance(plan, Reason):  # only in a profile that has this plugin's filter turned off
             raise Unschedulable(plan)
-        if plan and plan.zones is not None:
+        if plan.zones is not None:
             proposal.zones = tuple(ZoneShare(zone, Frozen(share)) for zone, share in sorted(plan.shares.items()))
-        if (binding := binding_on(node_view(node), ask)) and node.topology and node.topology.layout:
+        if (binding := plan.terms.binding) and node.topology and node.topology.layout:
             proposal.cpus = self._cpuset(want, node, node.topology.layout, binding, plan)
             proposal.exclusive = want.exclusive
             if spec := completed_spec(want.spec, binding):
@@ -102,7 +102,7 @@ class NodeNUMAResource(Plugin[Want]):
         reason = want.plan_on(node)
         return shortfall_of(want.demand, node, reason) if isinstance(reason, Reason) else None
 
-    def _cpuset(self, want: Want, node: NodeState, layout: CpuLayout, binding: Binding, plan: Plan | None) -> CpuSet:
+    def _cpuset(self, want: Want, node: NodeState, layout: CpuLayout, binding: Binding, plan: Plan) -> CpuSet:
         strategy = node.node.labels.get(STRATEGY, "")
         if strategy not in (LEAST_ALLOCATED, MOST_ALLOCATED, EVENLY):
             strategy = self.args.numa_scoring_strategy.type
@@ -113,11 +113,17 @@ class NodeNUMAResource(Plugin[Want]):
                 if pod.allocation.exclusive == want.exclusive:
                     picker.rivals |= pod.allocation.cpus
         pool, count = picker.cores.pool(node.free_cpus, binding), want.demand.ask.millis // MILLIS_A_CPU
-        if not plan:
+        if not plan.terms.numa_policy:
             return picker.pick_evenly(pool, count) if strategy == EVENLY else picker.pick(pool, count)
         counts = [(zone, share[CPU] // MILLIS_A_CPU) for zone, share in plan.shares.items() if CPU in share]
         parts = [(pool & layout.numa_nodes[zone], part) for zone, part in counts] or [(pool, count)]
         return sum(picker.pick(*part) for part in parts)
+
+
+@lru_cache(maxsize=4096)
+def _want(request: Request, requests: Amounts, hint_scoring: Scoring, node_scoring: Scoring) -> Want:
+    scorings = hint_scoring.counting(requests), node_scoring.counting(requests)
+    return Want(Demand(request.ask, requests, request.keeps_apart, *scorings), request.exclusive, request.spec)
 
 
 def _traits(nodes: Nodes) -> tuple[NDArray[np.uint8], int]:

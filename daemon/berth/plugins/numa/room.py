@@ -1,6 +1,7 @@
 """What each NUMA node could give one pod."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from berth.engine.verdict import Reason
@@ -23,14 +24,9 @@ class Stock(NamedTuple):
     zone: ZoneView
     #: Of each resource that is needed: how much it counts as having free, and the largest share that it can give.
     limits: dict[str, tuple[int, int]]
-    #: Its `cpu` in use as the hint score counts it, which includes what a strict pod cannot use.
-    cpu_used: int
-
-    def capacity(self, name: str) -> int:
-        return self.zone.state.capacity.get(name, 0)
-
-    def used(self, name: str) -> int:
-        return self.cpu_used if name == CPU else self.capacity(name) - self.zone.state.free(name)
+    capacity: Amounts
+    #: As the hint score counts it: what a strict pod cannot use is in use.
+    used: Amounts
 
 
 class Room:
@@ -43,18 +39,17 @@ class Room:
         #: The requests as they are charged.
         self.costs = {**requests, CPU: amplified(requests[CPU], view.ratio)} if binding else requests
         self.cpu_step = (MILLIS_A_CPU if binding else 1) * (view.node.threads if binding == STRICT_FULL else 1)
-        self._ratio = view.ratio
-        self.stocks = [self._stock(zone) for zone in view.zones]
+        self.stocks = [_stock(zone, tuple(self.needs), self.binding, view.ratio, self.cpu_step) for zone in view.zones]
 
     def shares(self, stocks: Sequence[Stock]) -> Shares | Reason:
         """The split over these NUMA nodes, if it and the choice of CPUs both succeed."""
         shares: Shares = {}
         for name, amount in self.needs.items():
-            ordered = sorted([(stock.limits[name][0], stock.id, stock) for stock in stocks])
-            parts = split(amount, self.cpu_step if name == CPU else 1, [each.limits[name][1] for *_, each in ordered])
+            ordered = sorted([(*stock.limits[name], stock.id) for stock in stocks])
+            parts = split(amount, self.cpu_step if name == CPU else 1, [most for _, most, _ in ordered])
             if parts is None:
                 return Reason(f"Insufficient NUMA {name}")
-            for (_, number, _), part in zip(ordered, parts, strict=True):
+            for (_, _, number), part in zip(ordered, parts, strict=True):
                 if part:
                     shares.setdefault(number, {})[name] = part
         for stock in stocks if self.binding else ():
@@ -63,17 +58,21 @@ class Room:
                 return POOL_SHORT
         return shares
 
-    def _stock(self, zone: ZoneView) -> Stock:
-        state = zone.state
-        limits = {name: (state.free(name),) * 2 for name in self.needs}
-        free = counted = state.free(CPU)
-        if self.binding:
-            count = _affordable(free, self._ratio)
-            if self.binding.strict:
-                pool = zone.supply.pool(self.binding) * MILLIS_A_CPU
-                count, counted, free = min(count, pool), min(free, pool), min(free, amplified(pool, self._ratio))
-            limits[CPU] = free, count - count % self.cpu_step
-        return Stock(state.id, zone, limits, state.capacity.get(CPU, 0) - counted)
+
+@lru_cache(maxsize=4096)
+def _stock(zone: ZoneView, needed: tuple[str, ...], binding: Binding | None, ratio: float, cpu_step: int) -> Stock:
+    """It does not depend on the amounts, so pods of all sizes share it."""
+    state = zone.state
+    limits = {name: (state.free(name), state.free(name)) for name in needed}
+    used = {name: capacity - state.free(name) for name, capacity in state.capacity.items()}
+    if binding:
+        free, most = state.free(CPU), _affordable(state.free(CPU), ratio)
+        if binding.strict:
+            pool = zone.supply.pool(binding) * MILLIS_A_CPU
+            used[CPU] = state.capacity.get(CPU, 0) - min(free, pool)
+            free, most = min(free, amplified(pool, ratio)), min(most, pool)
+        limits[CPU] = free, most - most % cpu_step
+    return Stock(state.id, zone, limits, state.capacity, used)
 
 
 def _affordable(free: int, ratio: float) -> int:

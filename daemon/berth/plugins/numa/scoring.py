@@ -1,12 +1,12 @@
 """How full a node or a set of NUMA nodes would be, as a score from 0 to 100."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
 from berth.engine.verdict import Scores
 from berth.model.resources import is_basic
-from berth.model.values import Amounts, Value
+from berth.model.values import Value
 from berth.plugins.scoring import percent_free, percent_used, weighted_mean
 
 
@@ -16,23 +16,25 @@ class Scoring(Value, frozen=True):
     most_allocated: bool
     weights: tuple[tuple[str, int], ...]
 
-    def counted(self, requests: Amounts) -> Iterator[tuple[str, int]]:
-        return ((name, weight) for name, weight in self.weights if name in requests or is_basic(name))
+    def counting(self, requested: Collection[str]) -> "Scoring":
+        """Without the extended resources that the pod does not request."""
+        weights = tuple([each for each in self.weights if each[0] in requested or is_basic(each[0])])
+        return self if weights == self.weights else Scoring(self.most_allocated, weights)
 
-    def of_one(self, requests: Amounts, load: Callable[[str], tuple[int, int]]) -> int:
+    def of_one(self, load: Callable[[str], tuple[int, int]]) -> int:
         total = weights = 0
-        for name, weight in self.counted(requests):
+        for name, weight in self.weights:
             used, capacity = load(name)
             if capacity:
                 part = min(used, capacity) if self.most_allocated else max(capacity - used, 0)
                 total, weights = total + part * 100 // capacity * weight, weights + weight
         return total // weights if weights else 0
 
-    def of_many(self, requests: Amounts, load: Callable[[str], tuple[Scores, Scores]]) -> Scores | None:
+    def of_many(self, load: Callable[[str], tuple[Scores, Scores]]) -> Scores | None:
         """The same over arrays. None if no resource counts."""
 
         def parts() -> Iterable[tuple[int, Scores, Scores]]:
-            for name, weight in self.counted(requests):
+            for name, weight in self.weights:
                 used, capacity = load(name)
                 yield weight, (percent_used if self.most_allocated else percent_free)(used, capacity), capacity
 

@@ -6,6 +6,7 @@ sources' trials, are then made in that order, and only until no later set can wi
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,16 @@ from berth.plugins.numa.room import Room, Shares, Stock
 from berth.plugins.numa.scoring import Scoring
 from berth.plugins.numa.subsets import FEW_ZONES, Subsets
 
-#: The members of a set, and the part of its total that its own resources give.
-_Ranked = tuple[Sequence[Stock], int]
+
+class _Hope(NamedTuple):
+    """A set that has yet to be proved. Hopes sort best first."""
+
+    #: The highest total that it could have, negated.
+    cost: int
+    bitmask: int
+    #: The part of that total which its own resources give.
+    own: int
+    stocks: Sequence[Stock]
 
 
 class Search:
@@ -42,54 +51,53 @@ class Search:
         if keep_apart:
             allowed = [stock for stock in allowed if not (stock.zone.shared if size == 1 else stock.zone.single)]
         best, best_rank = None, (1, 0)
-        ranked = self._ranked_few if len(allowed) <= FEW_ZONES or size == 1 else self._ranked_many
-        for stocks, own in ranked(allowed, size):
-            ids, mask = frozenset([stock.id for stock in stocks]), _bitmask(stocks)
-            if (-own - self._highest_bonus(ids), mask) > best_rank:
+        hopes = self._few_hopes if len(allowed) <= FEW_ZONES or size == 1 else self._many_hopes
+        for cost, bitmask, own, stocks in hopes(allowed, size):
+            if (cost, bitmask) > best_rank:
                 break
             if not isinstance(shares := self._room.shares(stocks), Reason):
+                ids = frozenset([stock.id for stock in stocks])
                 bonuses = [hints.score(ids) for hints in self._hints]
-                if None not in bonuses and (rank := (-own - sum(filter(None, bonuses)), mask)) < best_rank:
+                if None not in bonuses and (rank := (-own - sum(filter(None, bonuses)), bitmask)) < best_rank:
                     best, best_rank = (ids, shares), rank
         return best
 
-    def _highest_bonus(self, ids: frozenset[int]) -> int:
-        return sum([hints.bonus for hints in self._hints if hints.anchors <= ids])
-
-    def _ranked_few(self, allowed: Sequence[Stock], size: int) -> Iterable[_Ranked]:
-        def hope(ranked: _Ranked) -> tuple[int, int]:
-            stocks, own = ranked
-            return -own - self._highest_bonus(frozenset([stock.id for stock in stocks])), _bitmask(stocks)
-
-        return sorted([(stocks, self._own_total(stocks)) for stocks in combinations(allowed, size)], key=hope)
-
-    def _own_total(self, stocks: Sequence[Stock]) -> int:
+    def _few_hopes(self, allowed: Sequence[Stock], size: int) -> Iterable[_Hope]:
         def load(name: str) -> tuple[int, int]:
-            used = sum([stock.used(name) for stock in stocks])
-            return used + costs.get(name, 0), sum([stock.capacity(name) for stock in stocks])
+            used, capacity = costs.get(name, 0), 0
+            for stock in stocks:
+                used, capacity = used + stock.used.get(name, 0), capacity + stock.capacity.get(name, 0)
+            return used, capacity
 
-        costs = self._room.costs
-        return self._scoring.of_one(costs, load) * len(self._room.needs)
+        costs, hopes = self._room.costs, []
+        for stocks in combinations(allowed, size):
+            highest = own = self._scoring.of_one(load) * len(self._room.needs)
+            for hints in self._hints:
+                highest += hints.bonus * (hints.anchors <= {stock.id for stock in stocks})
+            hopes.append(_Hope(-highest, _bitmask(stocks), own, stocks))
+        return sorted(hopes)
 
-    def _ranked_many(self, allowed: Sequence[Stock], size: int) -> Iterator[_Ranked]:
-        """The same as `_ranked_few` with arrays, less the sets that plainly cannot fit."""
+    def _many_hopes(self, allowed: Sequence[Stock], size: int) -> Iterator[_Hope]:
+        """The same with arrays, less the sets that plainly cannot fit."""
 
         def load(name: str) -> tuple[Scores, Scores]:
             used, capacity = sets.sums(
-                {stock.id: stock.used(name) for stock in allowed}, {stock.id: stock.capacity(name) for stock in allowed}
+                {stock.id: stock.used.get(name, 0) for stock in allowed},
+                {stock.id: stock.capacity.get(name, 0) for stock in allowed},
             )
-            return used + float(costs.get(name, 0)), capacity
+            return used + float(self._room.costs.get(name, 0)), capacity
 
-        costs, by_id = self._room.costs, {stock.id: stock for stock in allowed}
+        by_id = {stock.id: stock for stock in allowed}
         sets = self._subsets(allowed, size, [quota for hints in self._hints for quota in hints.quotas])
         if not len(sets):
             return
-        scores = self._scoring.of_many(costs, load)
-        hope = own = np.zeros(len(sets)) if scores is None else scores * len(self._room.needs)
+        scores = self._scoring.of_many(load)
+        highest = own = np.zeros(len(sets)) if scores is None else scores * len(self._room.needs)
         for hints in self._hints:
-            hope = hope + hints.bonus * (sets.sums(dict.fromkeys(hints.anchors, 1))[0] == len(hints.anchors))
-        for index in np.argsort(-hope, kind="stable"):
-            yield [by_id[number] for number in sets[index]], int(own[index])
+            highest = highest + hints.bonus * (sets.sums(dict.fromkeys(hints.anchors, 1))[0] == len(hints.anchors))
+        for index in np.argsort(-highest, kind="stable"):
+            stocks = [by_id[number] for number in sets[index]]
+            yield _Hope(-int(highest[index]), _bitmask(stocks), int(own[index]), stocks)
 
     def _subsets(self, stocks: Sequence[Stock], size: int, quotas: list[Quota]) -> Subsets:
         room = self._room

@@ -33,13 +33,12 @@ class Want(Aligner, frozen=True):
         """`among` may hold only nodes on which the pod is under a NUMA policy."""
         return await nodes.judge(Alignment(self, self.sources).facet, _Aligns(self.demand, self.sources), among)
 
-    def plan_on(self, state: NodeState) -> Plan | Reason | None:
-        """None if the pod fits and is under no NUMA policy."""
+    def plan_on(self, state: NodeState) -> Plan | Reason:
         terms = terms_on(node_view(state), self.demand.ask)
         if isinstance(terms, Reason):
             return terms
         if not terms.numa_policy:
-            return None
+            return Plan(terms)
         return plan_for(self.demand, zoned_view(state), tuple((each, each.facet(state)) for each in self.sources))
 
 
