@@ -69,6 +69,7 @@ def test_other_spellings_read_the_same(read, content):
         (HEADER + "a,1,1,2,500\n", "num_gpu is 2 and gpu_milli is 500"),
         (HEADER + "a,1,1,1,0\n", "num_gpu is 1 and gpu_milli is 0"),
         (HEADER + "a,1,1,0,0\na,1,1,0,0\n", "line 3: name is 'a': give each row a name of its own"),
+        (HEADER + "a,1,1,0,0\nTotal,1,1,0,0\n", "line 3: name is 'Total': remove the row of totals"),
         (HEADER + "a,12,000,1,0,0,T4\n", "line 2: it has more cells"),
         (HEADER.replace("gpu_spec", "name"), "the column 'name' twice"),
         (HEADER.encode() + b"caf\xe9,1,1,0,0\n", "is not UTF-8 text"),

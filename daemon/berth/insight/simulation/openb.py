@@ -84,6 +84,8 @@ def _read(file: Path, columns: Sequence[str], make: Callable[[Row], list[Json]])
         try:
             if not name or name in found:
                 raise Invalid(f"{columns[0]} is {quoted(name)}: give each row a name of its own")
+            if name.lower() in ("total", "sum"):
+                raise Invalid(f"{columns[0]} is {quoted(name)}: remove the row of totals")
             found[name] = make(row)
         except Invalid as error:
             raise Invalid(f"{file}, line {line}: {error}") from None
