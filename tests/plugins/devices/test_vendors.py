@@ -257,10 +257,20 @@ async def test_an_unreadable_lock_expires_five_minutes_after_it_is_first_seen(cl
     world = locked_world("held")
     clock[0] += 299
     world.edit("a", {"metadata": {"labels": {"other": "change"}}}, "Node")
+    await assert_let_in_after(2, world, clock)
+
+
+async def test_a_claim_that_waits_for_something_else_soon_stops_keeping_others_out(clock):
+    world = locked_world(None)
+    assert (await world.try_pod("waits-for-a-volume", SMLU)).result.live
+    await assert_let_in_after(locks.PROMISE_SECONDS, world, clock)
+
+
+async def assert_let_in_after(seconds, world, clock):
     service = asyncio.create_task(world.cluster.service(locks.NodeLocks).run())
     await asyncio.sleep(0)
     await expect(world, LOCKED, SMLU)
-    clock[0] += 2
+    clock[0] += seconds
     assert isinstance((await eventually(world.engine.step)).result, Claim)
     service.cancel()
 

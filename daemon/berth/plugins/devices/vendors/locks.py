@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from time import time
 from typing import Any, TypeVar
 
@@ -29,6 +30,8 @@ T = TypeVar("T")
 LOCKED = Reason("node(s) has been locked for a device plugin", curable=False, cue="a node lock is free")
 #: A watch may skip a lock that came and went, so it is not awaited for longer than this.
 UNSEEN_SECONDS = 2
+#: A claim that has not come for its lock by then is waiting for something else, such as a volume.
+PROMISE_SECONDS = 2
 TICK_SECONDS = 0.25
 TRIES = 8
 
@@ -45,8 +48,8 @@ class _Door:
     unseen_until: float = 0
     #: Whichever of the two is in force.
     lock: Lock | None = None
-    #: Claims that will take the lock, or have.
-    promised: set[Claim] = field(default_factory=set)
+    #: Claims that will take the lock, or have, and until when each keeps others away.
+    promised: dict[Claim, float] = field(default_factory=dict)
     #: The last to write it. An earlier claim of the same pod must not remove its successor's lock.
     writer: Claim | None = None
     one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -76,23 +79,23 @@ class NodeLocks(Service):
         """The node and key of each lock that the pod could not take now."""
         return ((door.node, door.key) for door in self._shut if door.promised or door.locks_out(pod))
 
-    def promise(self, claim: Claim, key: str) -> None:
-        """Keeps other pods that need the lock off the node for as long as the claim lives."""
+    def promise(self, claim: Claim, key: str, seconds: float = PROMISE_SECONDS) -> None:
+        """Keeps other pods that need the lock off the node, for that long or until the claim ends."""
 
         def withdraw() -> None:
-            door.promised.discard(claim)
+            door.promised.pop(claim, None)
             self._refresh(door)
 
         door = self._door(claim.pod.node_name, key)
-        if claim.live and claim not in door.promised:
-            door.promised.add(claim)
+        if claim.live:
+            door.promised[claim] = time() + seconds
             claim.on_end(withdraw)
             self._refresh(door)
 
     async def take(self, claim: Claim, key: str, *, wait: bool) -> None:
         """Raises Unschedulable if another pod has the lock, unless it is to `wait` for its turn."""
         door, pod = self._door(claim.pod.node_name, key), claim.pod
-        self.promise(claim, key)
+        self.promise(claim, key, inf)
         claim.on_undo(partial(self._give_back, door, claim))
         while True:
             async with door.one_at_a_time:
@@ -166,6 +169,8 @@ class NodeLocks(Service):
             door.lock = lock
             door.changed.set()
             door.changed.clear()
+        if door.promised:
+            door.promised = {claim: until for claim, until in door.promised.items() if now < until}
         if lock or door.promised:
             self._shut.add(door)
         elif door in self._shut:
