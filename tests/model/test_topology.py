@@ -79,6 +79,13 @@ def test_a_broken_topology_gives_no_cpu_and_keeps_its_policy(notes, problem):
     assert (state.free_cpus, state.topology.policies) == (0, ("Restricted",))
 
 
+@pytest.mark.parametrize(("zones", "kept"), [(64, 64), (65, 0)])
+def test_the_number_of_zones_is_bounded(zones, kept):
+    manifest, _ = manifests.node_objects("a", cpus={"sockets": zones, "coresPerNuma": 1})
+    topology = parse_topology(json.dumps(manifest).encode())
+    assert (len(topology.zones), bool(topology.problem)) == (kept, not kept)
+
+
 @pytest.mark.parametrize(
     ("notes", "node_ratios", "capacity", "free_cpu"),
     [

@@ -1,6 +1,7 @@
 """Where a plugin that aligns pods to NUMA nodes meets the plugins whose resources live on them.
 
-Neither knows the other. Their wants take one of two roles, and both then ask the same `Alignment`.
+Neither knows the other. Their wants take one of two roles, and both then ask the same `Alignment`. A source's filter
+must reject a node whose `affinity` is a Reason, or whose NUMA nodes so settled cannot serve it.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence

@@ -22,6 +22,7 @@ KUBELET_PODS = "node.koordinator.sh/pod-cpu-allocs"
 SYSTEM_QOS = "node.koordinator.sh/system-qos-resource"
 AMPLIFICATION = "node.koordinator.sh/resource-amplification-ratio"
 HIGHEST_RATIO = 1_000_000
+MOST_ZONES = 64
 
 T = TypeVar("T")
 #: By resource name, only those above 1.
@@ -162,6 +163,8 @@ def _zones(written: list[_Zone]) -> tuple[Zone, ...]:
         for zone in written
         if zone.type == "Node" and (number := re.fullmatch(r"node-([0-9]{1,4})", zone.name))
     }
+    if len(zones) > MOST_ZONES:
+        raise Invalid(f"it lists {len(zones)} NUMA nodes, and the limit is {MOST_ZONES}")
     return tuple(Zone(*item) for item in sorted(zones.items()))
 
 

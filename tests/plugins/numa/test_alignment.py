@@ -169,6 +169,26 @@ async def test_cards_and_cpus_share_their_numa_nodes(policy, homes, requests, zo
         assert (list(zones_of(pod)), minors(pod)) == (zones, cards)
 
 
+async def test_a_node_that_lacks_the_cards_anyway_is_refused_by_their_plugin():
+    world = world_of(SINGLE, gpus={"count": 1, "numa": [0]}, allocatable={GPU: 2})
+    screening = (await world.try_pod("p", {"cpu": 2, GPU: 2})).attempt.screening
+    assert [(each.by.name, each.reason.text) for each in screening.rejections] == [
+        ("DeviceShare", "Insufficient gpu devices")
+    ]
+
+
+@pytest.mark.parametrize(("requests", "zones"), [({"cpu": 6, GPU: 3}, [0, 1, 2]), ({GPU: 3}, [])])
+async def test_real_cards_bound_the_search_on_a_large_machine(requests, zones):
+    world = world_of(RESTRICTED, cpus={"numaPerSocket": 8}, gpus={"count": 16, "numa": list(range(16))})
+    pod = await world.place("p", requests)
+    assert (list(zones_of(pod)), minors(pod)) == (zones, [0, 1, 2])
+
+
+async def test_a_pod_with_nothing_to_align_passes():
+    world = world_of(RESTRICTED, cpus={"numaPerSocket": 4})
+    assert zones_of(await world.place("p", {"ephemeral-storage": "1Gi"})) == {}
+
+
 async def test_the_best_card_outweighs_the_emptier_zone():
     world = world_of(SINGLE, gpus={"count": 2, "numa": [0, 1]})
     hold(world, "other", zones={0: {"cpu": 5}})

@@ -29,6 +29,10 @@ class Unsatisfied(Reason, frozen=True):
     parts: tuple[Reason, ...] = ()
 
 
+class Veto(Reason, frozen=True):
+    """A source cannot be served even by all NUMA nodes. Its own filter says so, since it knows what may lift that."""
+
+
 class Demand(Value, frozen=True):
     """All of a pod and of the args that decides its NUMA nodes."""
 
@@ -61,8 +65,8 @@ def plan_for(demand: Demand, view: ZonedView, offers: tuple[Offer, ...]) -> Plan
         return POOL_SHORT  # the NUMA nodes list no cpu, so the cpuset comes from the whole node
     hints = [Hints(source, seen, zones) for source, seen in offers if (zones := source.zones(seen))]
     for each in hints:
-        if isinstance(each.best_pick, Reason):
-            return each.best_pick
+        if isinstance(why := each.best_pick, Reason):
+            return Veto(why.text, why.curable, why.cue)
     choice = _choice(policy, room, demand, hints)
     if isinstance(choice, Reason):
         return choice

@@ -8,7 +8,7 @@ from berth.engine.nodes import Facet, Nodes
 from berth.engine.verdict import Mask, Reason
 from berth.model.state import NodeState
 from berth.model.values import Value
-from berth.plugins.numa.alignment import Demand, Plan, plan_for
+from berth.plugins.numa.alignment import NODE_SCORE, Demand, Plan, Veto, plan_for
 from berth.plugins.numa.terms import terms_on
 from berth.plugins.numa.views import ZonedView, node_view, zoned_view, zoned_view_if_aligned
 
@@ -48,4 +48,6 @@ class _Aligns(Value, frozen=True):
 
     def __call__(self, scene: Scene) -> float | Reason:
         plan = plan_for(self.demand, scene.aligner, tuple(zip(self.sources, scene.sources, strict=True)))
+        if isinstance(plan, Veto):
+            return NODE_SCORE
         return plan if isinstance(plan, Reason) else plan.score
