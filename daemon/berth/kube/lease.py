@@ -73,7 +73,8 @@ class Lease:
         began = time.monotonic()  # others start their clocks no earlier than our write
         try:
             async with asyncio.timeout(give_up_at - began):
-                await self._read()
+                if self._holder != self._identity or self._problem:  # else the record at hand is most likely current
+                    await self._read()
                 if self._holder not in ("", self._identity) and not self._expired():
                     return False
                 await self._write(self._claim())

@@ -97,7 +97,7 @@ class Binder:
             del self._flights[claim.pod.uid]
 
     async def _run_plugins(self, flight: _Flight, attempt: Attempt) -> None:
-        claim = flight.claim
+        claim, failure = flight.claim, None
         try:
             async with asyncio.timeout(None) as flight.interruptible:
                 if claim.live:
@@ -108,17 +108,26 @@ class Binder:
         except TimeoutError:
             pass
         except Stopped as stop:
-            flight.interruptible = None
-            if claim.live:
-                self._cluster.undo(claim, attempt.failure(stop))
+            failure = attempt.failure(stop)
+        except asyncio.CancelledError:
+            if flight.task.cancelling():
+                raise
+            failure = Failure("a plugin failed: CancelledError")  # it awaited something that was cancelled
         finally:
             flight.interruptible = None
+        if failure and claim.live:
+            self._cluster.undo(claim, failure)
 
     async def _bind(self, claim: Claim, attempt: Attempt) -> None:
         entry, began = self._cluster.queue.get(claim.pod.uid), perf_counter()
         pod = entry.pod if entry and entry.pod.spec == attempt.pod.spec else attempt.pod
+        try:
+            binding = Binding(self._client, claim, self._turn, self._metrics.bind_result)
+        except Exception as error:
+            self._cluster.undo(claim, Failure(f"what a plugin proposed cannot be written: {error}"))
+            return
         claim.advance(Stage.SENT)
-        failure = await Binding(self._client, claim, self._turn, self._metrics.bind_result).send(pod)
+        failure = await binding.send(pod)
         attempt.timings["Bind"] = perf_counter() - began
         if failure and claim.live:
             log.warning("a bind was refused", pod=pod.key, why=failure.message)

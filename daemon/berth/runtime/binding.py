@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+import msgspec
+
 from berth.engine.api import ApiError
 from berth.engine.claim import Claim, Failure
 from berth.kube import pods
@@ -13,6 +15,7 @@ from berth.model.pod import Pod
 
 RESENDS = 6
 VERSIONS_TRIED = 8
+_Notes, _Labels = dict[str, str | None], dict[str, str]
 
 
 class Binding:
@@ -20,7 +23,8 @@ class Binding:
 
     def __init__(self, client: Client, claim: Claim, turn: asyncio.Semaphore, count: Callable[[str], None]) -> None:
         self._client, self._claim, self._turn, self._count = client, claim, turn, count
-        self._notes = claim.annotations | claim.pod.allocation.annotations()
+        self._notes = msgspec.convert(claim.annotations | claim.pod.allocation.annotations(), _Notes)
+        self._labels = msgspec.convert(claim.labels, _Labels)
         #: A Binding for the present version has left, and no reply has told its fate.
         self._in_doubt = False
 
@@ -46,7 +50,7 @@ class Binding:
         return failure
 
     async def _prepare(self, pod: Pod) -> Pod:
-        labels = {key: value for key, value in self._claim.labels.items() if pod.labels.get(key) != value}
+        labels = {key: value for key, value in self._labels.items() if pod.labels.get(key) != value}
         removed = [key for key, value in self._notes.items() if value is None and key in pod.annotations]
         if not labels and not removed:
             return pod
