@@ -31,7 +31,7 @@ lint: .venv/.has-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 pins:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-annotate --quiet \

@@ -104,7 +104,7 @@ async def _until_pods_cached(plane):
         try:
             return await plane.client.get("/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName%3Dnone")
         except ApiError as error:
-            if error.status != 429:
+            if not error.passing:
                 raise
         await asyncio.sleep(1)
 

@@ -47,6 +47,7 @@ RACERS = ("ceiling", "kube-scheduler", "berth")
 #: kube-scheduler holds itself to 50 requests a second unless it is told otherwise.
 UNTHROTTLED = {"clientConnection": {"qps": 100_000, "burst": 100_000}}
 LATENCY_GAP_SECONDS = 0.05
+EVENTS = "/api/v1/namespaces/default/events"
 
 
 async def lap(racer, options):
@@ -88,11 +89,16 @@ async def work_off_backlog(plane, process, bound, options):
     launched = time.monotonic()
     await anext(bound)
     first_bind, cpu_before = time.monotonic() - launched, cpu_seconds(process)
+    pods_a_second, events = await rate(bound, options.pods - 1), None
+    while True:  # on a slow server, a scheduler that is still writing Events can look idle
+        spent, earlier, events = await until_idle(process), events, await count(plane, EVENTS)
+        if events == earlier or events >= options.pods:
+            break
     return {
-        "pods/s": await rate(bound, options.pods - 1),
-        "cpu ms/pod": (await until_idle(process) - cpu_before) / options.pods * 1000,
+        "pods/s": pods_a_second,
+        "cpu ms/pod": (spent - cpu_before) / options.pods * 1000,
         "first bind s": first_bind,
-        "Events": await count(plane, "/api/v1/namespaces/default/events"),
+        "Events": events,
     }
 
 

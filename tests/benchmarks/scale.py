@@ -8,6 +8,7 @@ Run it from the repository's root: .venv/bin/python -m tests.benchmarks.scale ru
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import json
 import statistics
@@ -70,7 +71,7 @@ async def running(options):
     times = sorted(renewals)
     return figures | {
         "Lease holders": len(set(renewals.values())),
-        "longest renewal gap s": max((b - a).total_seconds() for a, b in itertools.pairwise(times)),
+        "longest renewal gap s": max(((b - a).total_seconds() for a, b in itertools.pairwise(times)), default=None),
     }
 
 
@@ -86,12 +87,9 @@ async def place(plane, pods, fitting):
 
 async def follow_lease(plane, renewals):
     while True:
-        try:
+        with contextlib.suppress(ApiError):  # a renewal that is missed here only widens the gap
             lease = (await plane.client.get(LEASE))["spec"]
             renewals[datetime.fromisoformat(lease["renewTime"])] = lease["holderIdentity"]
-        except ApiError as error:
-            if error.status != 404:
-                raise
         await asyncio.sleep(0.5)
 
 
