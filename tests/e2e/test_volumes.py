@@ -2,8 +2,10 @@
 
 import pytest
 
+from berth.engine.attempt import Stopped
 from tests.plugins.volumes.storage import DRIVER, HOSTNAME, SELECTED_NODE, binding, claim, storage_class, using, volume
 from tests.support.eventually import eventually
+from tests.support.world import World
 
 DATA = claim("data", of="made")
 
@@ -18,6 +20,16 @@ async def two_nodes(cluster):
 
 async def selected_node(cluster):
     return (await cluster.get(DATA))["metadata"].get("annotations", {}).get(SELECTED_NODE)
+
+
+@pytest.fixture
+async def provisioning_for_a(two_nodes):
+    cluster = two_nodes
+    await cluster.start_daemon()
+    await cluster.apply(DATA)
+    await cluster.add_pod("writer", spec=using("data"))
+    await eventually(lambda: selected_node(cluster), equals="a")
+    return cluster
 
 
 async def provision(cluster, node):
@@ -51,13 +63,8 @@ async def test_the_volume_controller_completes_what_berth_reserves(two_nodes):
         assert (await cluster.bound(f"p{number}", seconds=60))["spec"]["nodeName"] == node
 
 
-async def test_a_pod_starts_over_when_the_provisioner_gives_up(two_nodes):
-    cluster = two_nodes
-    await cluster.start_daemon()
-    await cluster.apply(DATA)
-    await cluster.add_pod("writer", spec=using("data"))
-    await eventually(lambda: selected_node(cluster), equals="a")
-
+async def test_a_pod_starts_over_when_the_provisioner_gives_up(provisioning_for_a):
+    cluster = provisioning_for_a
     await cluster.patch("/api/v1/nodes/a", {"spec": {"unschedulable": True}})
     await cluster.add_pod("bystander")
     assert (await cluster.bound("bystander"))["spec"]["nodeName"] == "b"
@@ -67,12 +74,8 @@ async def test_a_pod_starts_over_when_the_provisioner_gives_up(two_nodes):
     assert (await cluster.bound("writer"))["spec"]["nodeName"] == "b"
 
 
-async def test_a_pod_follows_a_volume_that_was_made_in_the_wrong_place(two_nodes):
-    cluster = two_nodes
-    await cluster.start_daemon()
-    await cluster.apply(DATA)
-    await cluster.add_pod("writer", spec=using("data"))
-    await eventually(lambda: selected_node(cluster), equals="a")
+async def test_a_pod_follows_a_volume_that_was_made_in_the_wrong_place(provisioning_for_a):
+    cluster = provisioning_for_a
     await provision(cluster, "b")
     assert (await cluster.bound("writer"))["spec"]["nodeName"] == "b"
 
@@ -100,3 +103,29 @@ async def test_the_wait_for_a_volume_has_an_end(two_nodes):
     await cluster.pending("writer", 'persistentvolumeclaim "data" was not bound within 1 s')
     await provision(cluster, "a")
     assert (await cluster.bound("writer"))["spec"]["nodeName"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("target", "rival", "message"),
+    [
+        (volume("v", of="made"), {"spec": {"claimRef": {"namespace": "default", "name": "other"}}}, "cannot have"),
+        (DATA, {"metadata": {"annotations": {SELECTED_NODE: "b"}}}, "is being provisioned for node b"),
+        (DATA, {"metadata": {"labels": {"harmless": "yes"}}}, "was not bound within 0 s"),
+    ],
+)
+async def test_a_write_that_lands_just_before_berths_is_not_overwritten(cluster, target, rival, message):
+    class Overtaken:
+        get = cluster.client.get
+
+        async def patch(self, path, body):
+            await cluster.patch(target, rival)
+            return await cluster.client.patch(path, body)
+
+    world = World({"VolumeBinding": {"bindTimeoutSeconds": 0}}, api=Overtaken())
+    world.add_node("a")
+    for manifest in (storage_class("made", DRIVER), DATA, target):
+        world.apply(await cluster.apply(manifest))
+    outcome = await world.try_pod("writer", spec=using("data"))
+    with pytest.raises(Stopped) as stop:
+        await outcome.attempt.run("pre_bind", outcome.result)
+    assert message in outcome.attempt.failure(stop.value).message

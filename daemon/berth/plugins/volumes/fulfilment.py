@@ -31,13 +31,16 @@ async def fulfil(promises: Sequence[Promise], cluster: Cluster, seconds: float) 
     No write is ever taken back: the controller may have acted on it, and it serves the pod's next attempt as well.
     """
     keepers = [_Keeper(promise, cluster) for promise in promises]
-    for keeper in keepers:
-        await keeper.write()
+    supply = cluster.service(Supply)
+    async with supply.requests:
+        for keeper in keepers:
+            await keeper.write()
     deadline = asyncio.get_running_loop().time() + seconds
     while True:
         changed = asyncio.Event()
-        with cluster.service(Supply).listening((each for keeper in keepers for each in keeper.objects()), changed):
-            waiting = [keeper for keeper in keepers if not await keeper.is_kept()]
+        with supply.listening((each for keeper in keepers for each in keeper.objects()), changed):
+            async with supply.requests:
+                waiting = [keeper for keeper in keepers if not await keeper.is_kept()]
             if not waiting:
                 return
             left = deadline - asyncio.get_running_loop().time()

@@ -14,6 +14,9 @@ from berth.model.shelves import Shelves
 from berth.plugins.volumes.objects import CAPACITIES, CLAIMS, VOLUMES, Capacity, PersistentVolume, VolumeClaim
 from berth.plugins.volumes.stock import Stock
 
+#: Pods that wait for volumes are not bounded in number, so their requests are.
+CONCURRENT_REQUESTS = 16
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Promise:
@@ -35,6 +38,7 @@ class Supply(Service):
         self.capacities: dict[str, Stock[Capacity]] = defaultdict(Stock)
         #: By the pod's UID, for as long as it has a claim on a node.
         self.promises: dict[str, list[Promise]] = {}
+        self.requests = asyncio.Semaphore(CONCURRENT_REQUESTS)
         self._stocked: dict[str, PersistentVolume] = {}
         self._by_claim: Shelves[str, Promise] = Shelves()
         self._by_volume: Shelves[str, Promise] = Shelves()
