@@ -67,6 +67,6 @@ class Screening:
 
 
 def cues_of(member: Member, reason: Reason) -> Iterator[Hashable]:
-    yield from member.plugin.wakes_on
+    yield from member.plugin.wakes_on if reason.wakes_on is None else reason.wakes_on
     if reason.cue is not None:
         yield Signal(reason.cue)

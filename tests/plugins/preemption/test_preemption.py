@@ -333,6 +333,15 @@ async def test_a_pod_with_nobody_below_it_builds_no_what_if(monkeypatch):
     assert "Insufficient cpu" in world.messages["urgent"]
 
 
+async def test_a_node_that_looks_less_promising_wins_with_fewer_victims():
+    world = cluster(**{f"n{number}": 2 for number in range(10)}, last=2)
+    for number in range(20):
+        resident(world, f"p{number}", f"n{number // 2}", 10, year=2024)
+    resident(world, "old", "last", 10, cpu=2, year=2020)
+    await urgent(world, {"cpu": 2})
+    assert world.evicted == ["old"]
+
+
 async def test_few_nodes_are_worked_through_when_one_victim_will_do(monkeypatch):
     world, examined = cluster(**{f"n{number}": 2 for number in range(200)}), []
     for number in range(400):
