@@ -23,13 +23,17 @@ progress = Console(stderr=True, highlight=False)
 
 def run_benchmark(main):
     """SIGTERM cleans up as Ctrl-C does."""
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+
+    async def stoppable():
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+        await main
+
     try:
-        uvloop.run(main)
+        uvloop.run(stoppable())
     except SandboxError as error:
         sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit(130)
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        sys.exit("interrupted")
 
 
 def positive(text):

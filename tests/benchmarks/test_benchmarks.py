@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import psutil
+
 from tests.support.chart import ROOT
 
 
@@ -41,3 +43,13 @@ def test_the_full_cluster():
 def test_the_churn():
     (result,) = figures("scale churn --nodes 20 --pods 150 --wave 60")
     assert list(result["MiB after"]) == ["60", "120", "150"]
+
+
+def test_sigterm_leaves_no_server_behind():
+    command = [sys.executable, "-m", "tests.benchmarks.scale", "churn", "--nodes=5", "--wave=5"]
+    with psutil.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as churn:
+        first_wave, children = churn.stderr.readline(), churn.children()
+        churn.terminate()
+        assert churn.stderr.read().endswith("interrupted\n")
+    assert "5 pods" in first_wave
+    assert [child.is_running() for child in children] == [False] * 3
