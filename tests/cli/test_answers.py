@@ -26,10 +26,10 @@ def berth(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
 
-    def run(line, stdin=None, **files):
+    def run(line, stdin=None, charset="utf-8", **files):
         for name, objects in {"cluster": CLUSTER, **files}.items():
             (tmp_path / name).write_text(yaml.safe_dump_all(objects))
-        return CliRunner().invoke(app, line.split(), input=stdin, catch_exceptions=False)
+        return CliRunner(charset).invoke(app, line.split(), input=stdin, catch_exceptions=False)
 
     yield run
     structlog.reset_defaults()
@@ -66,6 +66,10 @@ def test_top_has_json(berth):
         ("GPU-a-0", 60, "default/chat"),
         ("GPU-a-1", 50, "default/embed"),
     ]
+
+
+def test_top_draws_on_a_terminal_that_has_only_ascii(berth):
+    assert "BBBBBBBBBB.........." in berth("top --from cluster", charset="ascii").stdout
 
 
 def test_audit_exits_1_only_on_a_finding(berth):

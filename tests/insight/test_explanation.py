@@ -93,7 +93,7 @@ async def test_scores_fit_the_terminal_whatever_the_names(width):
         world.add_node(f"ip-10-0-{number}-17.eu-central-1.compute.internal", gpus={"count": 1})
     lines = drawn(draw_explanations([await explain(world.engine, new("p", {GPU: 50, "cpu": 1}))]), width)
     assert max(map(len, lines)) <= width
-    assert "7 of 7 nodes fit" in lines
+    assert "It fits on 7 of 7 nodes" in lines
     assert ["DeviceShare", "100"] in [line.split()[:2] for line in lines]
 
 

@@ -58,6 +58,7 @@ def test_scalars_are_read_as_kubectl_reads_them(tmp_path, written, value):
         ("", "it is empty"),
         ("NAME   STATUS\na      Ready\n", "is not a Kubernetes object"),
         ("metadata: {name: a}", "has no `kind`"),
+        (NODE.replace("Node", "node"), "'node' is not a `kind`"),
         ("kind: Node", "has no `metadata.name`"),
         (YAML + YAML, "repeats the key 'apiVersion'"),
         ("kind: [", "line 2"),

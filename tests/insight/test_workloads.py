@@ -89,6 +89,20 @@ def test_an_unreadable_object_is_left_out_with_a_warning_and_a_namesake_of_anoth
     assert "Node 'bad' cannot be read" in warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("manifest", "warning"),
+    [
+        (named("POD"), "its kind is spelt Pod"),
+        (named("Device", spec={"devices": [{"type": "gpu", "minor": "0"}]}), "0 of its 1 devices count"),
+        (named("Node", status={"allocatable": {"cpu": "lots"}}), "'lots' is not a quantity"),
+        (named("NodeResourceTopology", zones=3), "cannot be read in full"),
+    ],
+)
+def test_a_slip_in_a_saved_object_is_never_silent(manifest, warning):
+    [given] = load_manifests(dry_engine(None), [manifest])
+    assert warning in given
+
+
 @pytest.fixture
 def namesakes():
     keys = [("x", "twin"), ("y", "twin"), ("x", "only")]

@@ -3,6 +3,7 @@
 Every command module is imported when `berth` starts, so what is heavy is imported where it is used.
 """
 
+import codecs
 import contextlib
 import enum
 import io
@@ -73,7 +74,8 @@ def plain_errors() -> Iterator[None]:
         logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
     )
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character still gets the rest
+        codecs.register_error("berth.look_alike", _look_alike)
+        sys.stdout.reconfigure(errors="berth.look_alike")
     try:
         yield
     except (Invalid, ApiError, CredentialsError, SandboxError) as error:
@@ -84,6 +86,12 @@ def plain_errors() -> Iterator[None]:
         console = new_console(stderr=True)
         console.print(plain("error: ", "bold red") + plain(lines[0]), *map(plain, lines[1:]), sep="\n", soft_wrap=True)
         raise typer.Exit(FAILED) from None
+
+
+def _look_alike(error: UnicodeError) -> tuple[str, int]:
+    """For a terminal that lacks a character."""
+    assert isinstance(error, UnicodeEncodeError)
+    return {"·": ".", "→": ">"}.get(error.object[error.start], "?"), error.start + 1
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -147,6 +147,8 @@ def _objects(document: Any, defaults: Json | None = None) -> Iterator[Json]:
     kind = manifest.get("kind")
     if not kind or not isinstance(kind, str):
         raise Invalid(f"an object with the fields {quoted(', '.join(manifest))} has no `kind`: {_SAVE_IT}")
+    if not re.fullmatch("[A-Z][A-Za-z0-9]*", kind):
+        raise Invalid(f"{quoted(kind)} is not a `kind`: write it as Kubernetes does, such as Pod or StatefulSet")
     if kind.endswith("List") and "items" in manifest:  # the server's own lists name the kind only once
         of_items = {"kind": kind.removesuffix("List"), "apiVersion": manifest.get("apiVersion")}
         yield from _objects(manifest["items"] or [], of_items)

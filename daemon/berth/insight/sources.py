@@ -12,13 +12,15 @@ from berth.engine.api import ApiError, Json
 from berth.engine.cluster import Cluster
 from berth.engine.engine import Engine
 from berth.insight.saved import read_manifests
-from berth.insight.workloads import Admission, describe, pods_of
+from berth.insight.workloads import Admission, describe, pods_of, section
 from berth.kube.client import Client
 from berth.kube.listing import pages, read_header
+from berth.model.devices import Inventory
 from berth.model.documents import at_any_depth
 from berth.model.kinds import Kind, RawJson, object_key
-from berth.model.node import NODES
+from berth.model.node import NODES, Node
 from berth.model.pod import PODS
+from berth.model.topology import Topology
 from berth.model.values import EMPTY, Invalid
 
 __all__ = [
@@ -76,14 +78,16 @@ def load_manifests(engine: Engine, manifests: Sequence[Json], *, replace: bool =
     """
     kinds: dict[str, list[Kind[Any]]] = {}
     for kind in engine.watches():
-        kinds.setdefault(kind.name, []).append(kind)
+        kinds.setdefault(kind.name.lower(), []).append(kind)
     admission, warnings = Admission(manifests), []
     for manifest in manifests:
         metadata = manifest["metadata"]
         name = metadata.get("name") or metadata["generateName"].rstrip("-")
         namespace = "" if manifest["kind"] in _CLUSTER_SCOPED else str(metadata.get("namespace") or "default")
-        for kind in kinds.get(manifest["kind"], ()):
-            if not replace and object_key(namespace, name) in engine.cluster.objects(kind):
+        for kind in kinds.get(manifest["kind"].lower(), ()):
+            if kind.name != manifest["kind"]:
+                warnings.append(f"{describe(manifest)} is left out: its kind is spelt {kind.name}")
+            elif not replace and object_key(namespace, name) in engine.cluster.objects(kind):
                 warnings.append(f"{describe(manifest)} exists already, and is taken as it is in the cluster")
             elif _covers(kind, str(manifest.get("apiVersion") or kind.api_version), namespace, name):
                 whole = manifest | {"metadata": metadata | {"name": name, "namespace": namespace}}
@@ -93,6 +97,8 @@ def load_manifests(engine: Engine, manifests: Sequence[Json], *, replace: bool =
                     warnings.append(f"{error}; it is left out")
                 else:
                     engine.apply(kind, object_key(namespace, name), parsed)
+                    if problem := _problem(manifest, parsed):
+                        warnings.append(f"{describe(manifest)} cannot be read in full: {problem}")
     return warnings + admission.warnings
 
 
@@ -127,6 +133,15 @@ async def _list(client: Client, kind: Kind[Any], warnings: list[str]) -> Iterabl
         if error.status == 403:
             warnings.append(f"you may not list {kind.resource}, so this answer takes no {kind.name} into account")
         return ()
+
+
+def _problem(manifest: Json, parsed: object) -> str:
+    """The daemon makes the best of a damaged object. In a file, damage is more likely a slip of an editor."""
+    if isinstance(parsed, Inventory):
+        written = section(manifest, "spec").get("devices") or ()
+        if isinstance(written, list) and len(parsed.ids) < len(written):
+            return f"{len(parsed.ids)} of its {len(written)} devices count; check each one's type, minor and health"
+    return parsed.problem if isinstance(parsed, Node | Topology) else ""
 
 
 def _covers(kind: Kind[Any], api_version: str, namespace: str, name: str) -> bool:

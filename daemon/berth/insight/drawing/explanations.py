@@ -52,7 +52,7 @@ def _in_full(answer: Explanation) -> Iterator[RenderableType]:
         head = Text.assemble("  ", plain(short(victim.pod)), "  ")
         yield Hanging(head, [plain(f"priority {victim.priority}", "dim"), *_grants(victim.place, "dim")], "  ")
     if answer.candidates:
-        yield _section(f"{answer.feasible:,} of {counted(answer.nodes, 'node')} fit")
+        yield _section(f"It fits on {answer.feasible:,} of {counted(answer.nodes, 'node')}")
         yield _Scores(answer.candidates)
     if answer.obstacles:
         yield _section("Why not the others" if answer.verdict == "fits" else "Why not")

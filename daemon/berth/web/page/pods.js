@@ -26,7 +26,7 @@ export function drawExplanation({ pod, verdict, message, place, feasible, nodes,
     message && el("p.message", message),
     ...notes.map((note) => el("p.quiet", note)),
     ...part("It would evict", victims.map(drawVictim)),
-    ...part(`${number(feasible ?? 0)} of ${counted(nodes ?? 0, "node")} fit`, drawScores(candidates)),
+    ...part(`It fits on ${number(feasible ?? 0)} of ${counted(nodes ?? 0, "node")}`, drawScores(candidates)),
     ...part(verdict === "fits" ? "Why not the others" : "Why not", obstacles.map(drawObstacle)),
   ];
 }
