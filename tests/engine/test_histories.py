@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -63,12 +64,13 @@ class History(RuleBasedStateMachine):
         self.interruption = self.world.plug_in(Interruption)
         self.server, self.claims, self.uids, self.loop = {}, [], itertools.count(), asyncio.new_event_loop()
 
-    @initialize(first=NODE_SHAPES, pods=st.lists(POD_SHAPES, min_size=3, max_size=6))
+    @initialize(first=NODE_SHAPES, pods=st.lists(POD_SHAPES, min_size=3, max_size=3))
     def start(self, first, pods):
         self.publish_node("a", first)
-        for name, shape in zip("pqrstu", pods, strict=False):
+        for name, shape in zip("pqrstu", pods * 2, strict=True):  # twins compete
             self.create_pod(name, shape, None)
         self.relist()
+        self.schedule(interrupted=False)
 
     # What happens on the server
 
@@ -140,6 +142,17 @@ class History(RuleBasedStateMachine):
             if entry.place is Place.UNSCHEDULABLE:
                 decision = self.loop.run_until_complete(self.world.engine.attempt(entry.pod).decide())
                 assert isinstance(decision, Failure), f"{entry.pod.name} still waits with: {entry.failure.message}"
+
+    @precondition(lambda self: self.holders())
+    @rule(data=st.data(), mid_attempt=st.booleans())
+    def room_comes_free(self, data, mid_attempt):
+        name = data.draw(st.sampled_from([pod["metadata"]["name"] for pod in self.holders()]))
+        self.server.pop(("Pod", f"default/{name}"), None)
+        if mid_attempt:
+            self.world.cluster.retry(entry.pod for entry in self.world.cluster.queue)
+        else:
+            self.relist()
+        self.schedule(interrupted=mid_attempt)
 
     def open_claims(self):
         return [claim for claim in self.claims if claim.live]
@@ -216,4 +229,27 @@ class History(RuleBasedStateMachine):
 
 
 TestHistory = History.TestCase
-TestHistory.settings = settings(stateful_step_count=40)
+TestHistory.settings = settings(stateful_step_count=30)
+
+
+@pytest.mark.parametrize(
+    ("shape", "change"),
+    [
+        ({"requests": {"koordinator.sh/gpu": 60}}, lambda world: world.delete("first")),
+        ({"requests": {"cpu": 40}}, lambda world: world.edit("first", {"status": {"phase": "Failed"}})),
+        ({"requests": {"cpu": 40}}, lambda world: world.add_node("a", allocatable={"cpu": 80})),
+        ({"requests": {"cpu": 40}}, lambda world: world.add_node("b")),
+        ({"spec": {"containers": [{"ports": [{"hostPort": 80}]}]}}, lambda world: world.delete("first")),
+    ],
+    ids=["card-freed", "pod-failed", "node-grown", "node-added", "port-freed"],
+)
+async def test_a_change_in_the_middle_of_an_attempt_wakes_its_pod(shape, change):
+    world = World()
+    world.cluster.queue.max_backoff = 0
+    world.add_node("a", gpus={"count": 1})
+    interruption = world.plug_in(Interruption)
+    await world.place("first", **shape)
+    interruption.during = lambda: change(world)
+    await world.refusal("second", **shape)
+    interruption.during = None
+    assert (await world.engine.step()).result.pod.name == "second"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth.engine.cluster import Change
 from berth.model.values import Invalid
 from tests.support.world import World
 
@@ -56,6 +57,7 @@ async def test_which_pods_take_a_slot(change, counts):
 @pytest.mark.parametrize(("cpu", "curable"), [(10, True), (11, False)])
 async def test_no_eviction_helps_on_a_node_that_is_too_small(cpu, curable):
     outcome = await world_with(held={"cpu": 1}).try_pod("p", {"cpu": cpu})
+    assert (Change.POD_LEFT in outcome.result.cues) is curable
     assert outcome.attempt.screening.curable.tolist() == [curable]
 
 

@@ -88,7 +88,7 @@ class NodeResourcesFit(Plugin[PodSpec]):
             for name, amount in needs:
                 text = "Too many pods" if name == PODS else f"Insufficient {name}"
                 too_small = nodes.allocatable(name) < float(amount)
-                yield Reason(text, curable=False), too_small
+                yield Reason(text, curable=False, wakes_on=(NODES,)), too_small
                 yield Reason(text), (nodes.free(name) < float(amount)) & ~too_small
 
         needs = self._needs(want)

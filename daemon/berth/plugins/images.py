@@ -3,6 +3,7 @@
 import numpy as np
 
 from berth.engine.nodes import Nodes
+from berth.engine.pacing import Pacer
 from berth.engine.plugin import Plugin
 from berth.engine.verdict import Mask, Scores
 from berth.model.node import Node
@@ -17,25 +18,19 @@ class _Size(Value, frozen=True):
     image: str
 
     def __call__(self, node: Node) -> int:
-        tagged = ":" in self.image.rpartition("/")[2]
-        return node.images.get(self.image if tagged else f"{self.image}:latest", 0)
-
-
-class _Holds(Value, frozen=True):
-    size: _Size
-
-    def __call__(self, node: Node) -> bool:
-        return self.size(node) > 0
+        return node.images.get(self.image, 0)
 
 
 class ImageLocality(Plugin[Pod]):
     async def score(self, want: Pod, nodes: Nodes, feasible: Mask) -> Scores | None:
-        # An image counts by the share of nodes that hold it, so that pods do not all pile on the first to pull it.
-        worth = [
-            np.floor(nodes.node_column(size) * (holders / len(nodes)))
-            for size in map(_Size, want.spec.images)
-            if (holders := np.count_nonzero(nodes.node_column(_Holds(size), np.bool_)))
-        ]
+        worth, pacer = [], Pacer()
+        for image in want.spec.images:
+            tagged = ":" in image.rpartition("/")[2]
+            sizes = nodes.node_column(_Size(image if tagged else f"{image}:latest"), np.int64)
+            # It counts by the share of nodes that hold it, so that pods do not all pile on the first to pull it.
+            if holders := np.count_nonzero(sizes):
+                worth.append(np.floor(sizes * (holders / len(nodes))))
+            await pacer.breathe()
         if not worth:
             return None
         full = FULL_BYTES_A_CONTAINER * len(want.spec.images)
