@@ -2,6 +2,7 @@
 
 import pytest
 
+from berth.engine.queue import Place
 from berth.model.values import Invalid
 from berth.plugins.peers.counting import Peers
 from tests.plugins.asking import assert_lifts, feasible
@@ -135,6 +136,14 @@ async def test_wake_ups(spec, change):
         world.add_node(name, labels={"zone": "east"})
     world.add_pod("db", labels=DB, bound_to="a")
     await assert_lifts(world, change, "affinity rules", spec=spec)
+
+
+async def test_a_repelled_pod_sleeps_through_arrivals():
+    world = zoned()
+    world.add_pod("db", labels=DB, bound_to="c")
+    outcome = await world.try_pod("p", spec=far(term(DB)) | {"nodeSelector": {"zone": "west"}})
+    world.add_pod("newcomer", bound_to="c")
+    assert world.cluster.queue.get(outcome.attempt.pod.uid).place is Place.UNSCHEDULABLE
 
 
 async def test_an_eviction_cures_anti_affinity_but_not_a_missing_peer():

@@ -64,6 +64,14 @@ async def test_refusals_that_no_eviction_cures(objects, message):
     assert not (outcome.attempt.screening and outcome.attempt.screening.curable.any())
 
 
+async def test_a_node_gives_every_reason_that_holds_there():
+    world = world_with(
+        driver(), storage_class("made", DRIVER, zones=["east"]), claim("a", of="made"), claim("b", of="local")
+    )
+    message = await world.refusal("p", spec=using("a", "b"))
+    assert "1 node(s) did not have enough free storage, 3 node(s) didn't find available persistent volumes" in message
+
+
 async def test_an_ephemeral_volume_needs_a_claim_of_its_own():
     world, spec = world_with(), {"volumes": [{"name": "tmp", "ephemeral": {"volumeClaimTemplate": {}}}]}
     assert 'to create the persistentvolumeclaim "p-tmp"' in await world.refusal("p", spec=spec)

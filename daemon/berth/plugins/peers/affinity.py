@@ -20,9 +20,10 @@ from berth.model.strict import Settings
 from berth.plugins.peers.counting import NOBODY, Holders, Peers, Tally, labelled, span
 from berth.plugins.peers.rules import NAMESPACES, Force, Rule, RuleBook
 
+_ALL_BUT_ARRIVALS = (Change.POD_LEFT, Change.POD_RELABELLED, NODES, NAMESPACES)
 _NO_PEER = Reason("node(s) didn't match pod affinity rules", curable=False)
-_REPELS = Reason("node(s) didn't match pod anti-affinity rules")
-_REPELLED = Reason("node(s) didn't satisfy existing pods anti-affinity rules")
+_REPELS = Reason("node(s) didn't match pod anti-affinity rules", wakes_on=_ALL_BUT_ARRIVALS)
+_REPELLED = Reason("node(s) didn't satisfy existing pods anti-affinity rules", wakes_on=_ALL_BUT_ARRIVALS)
 _NO_RULES = PodRules()
 
 
@@ -44,7 +45,7 @@ class InterPodAffinity(Plugin[Relations]):
     args: InterPodAffinityArgs
     weight = 2
     watches = (NAMESPACES,)
-    wakes_on = (*Change, NODES, NAMESPACES)
+    wakes_on = (Change.POD_PLACED, *_ALL_BUT_ARRIVALS)
 
     def __init__(self, args: InterPodAffinityArgs, cluster: Cluster) -> None:
         super().__init__(args, cluster)

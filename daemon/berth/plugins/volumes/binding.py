@@ -120,15 +120,17 @@ class VolumeBinding(Plugin[Claims]):
         for _, volume in want.reserved:
             served &= volume.place.mask(cluster)
         for claim, node_name in want.pinned:
-            served &= Place.named(node_name).mask(cluster) & self._provisioned_in(claim).mask(cluster)
-            roomy &= await self._has_room(claim, cluster)
+            made = Place.named(node_name).mask(cluster) & self._provisioned_in(claim).mask(cluster)
+            served &= made
+            roomy &= ~made | await self._has_room(claim, cluster)
         for class_name, claims in want.open.items():
             for claim, found in zip(claims, await self._found(class_name, claims, cluster), strict=True):
-                served &= found | self._provisioned_in(claim).mask(cluster)
-                roomy &= found | await self._has_room(claim, cluster)
+                made = ~found & self._provisioned_in(claim).mask(cluster)
+                served &= found | made
+                roomy &= ~made | await self._has_room(claim, cluster)
         rows = slice(None) if nodes is cluster else nodes.cluster_rows
-        tests = ((reachable, _OUT_OF_REACH), (served, _NO_VOLUME), (roomy, _NO_SPACE))
-        return Verdict.all_of(*(Verdict(passes[rows], reason) for passes, reason in tests))
+        tests = ((_OUT_OF_REACH, reachable), (_NO_VOLUME, served), (_NO_SPACE, roomy))
+        return Verdict((reachable & served & roomy)[rows], lambda: [(why, ~passes[rows]) for why, passes in tests])
 
     def claimed(self, want: Claims, claim: Claim) -> None:
         if want.reserved or want.pinned or want.open:
