@@ -76,6 +76,12 @@ def test_more_replicas_than_explain_tries(simulate):
     assert fates(simulate([deployment("web", 600, {"cpu": 1})], "-o json")) == (64, 536, 0)
 
 
+def test_a_misspelt_kind_is_not_dropped_in_silence(simulate):
+    result = simulate([manifests.pod("p"), manifests.pod("q") | {"kind": "pod"}], "-o json")
+    assert fates(result) == (1, 0, 0)
+    assert "make no pod and are left out: pod" in result.stderr
+
+
 def test_a_preemption_is_carried_out(simulate):
     work = [deployment("low", 4, {GPU: 50}), manifests.pod("high", {GPU: 100}, priority=10)]
     assert fates(simulate(work, "-o json")) == (3, 0, 2)

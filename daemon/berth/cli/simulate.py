@@ -92,7 +92,7 @@ async def _read(
     from berth.insight.simulation import openb
     from berth.insight.sources import load_manifests, read_manifests
     from berth.insight.subjects import new_pods
-    from berth.insight.workloads import MOST_REPLICAS, Admission
+    from berth.insight.workloads import MOST_REPLICAS, Admission, pods_of
 
     workload = [
         manifest
@@ -107,6 +107,9 @@ async def _read(
     else:
         admission = await options.load_cluster(snapshot, others or traces, kubeconfig, context)
     pods, warnings = new_pods(snapshot, workload, None, admission, MOST_REPLICAS)
+    read = {kind.name for kind in snapshot.watches()} | {"PriorityClass", "RuntimeClass"}
+    if unread := sorted({each["kind"] for each in workload if each["kind"] not in read and not pods_of(each, 1)}):
+        warnings.insert(0, f"objects of these kinds make no pod and are left out: {', '.join(unread)}")
     warnings += admission.warnings
     options.warn(warnings[:WARNINGS_SHOWN])
     if len(warnings) > WARNINGS_SHOWN:
