@@ -101,10 +101,10 @@ async def test_the_example_changes_the_ranking(topology, amount):
 
 
 async def test_an_entry_point(tmp_path, monkeypatch):
-    (tmp_path / "last_cards.py").write_text(SOURCE.format("offer.fitting('gpu')[-count:]"))
+    (tmp_path / "installed_allocator.py").write_text(SOURCE.format("offer.fitting('gpu')[-count:]"))
     (metadata := tmp_path / "extra-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Name: extra\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text("[berth.allocators]\nlast = last_cards:Mine\n")
+    (metadata / "entry_points.txt").write_text("[berth.allocators]\nlast = installed_allocator:Mine\n")
     monkeypatch.syspath_prepend(tmp_path)
     await expect(one_node(None, {"allocator": "last"}, gpus={"count": 3}), [2], {CARDS: 1})
 
