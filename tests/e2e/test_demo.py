@@ -17,6 +17,8 @@ from berth.sandbox.process import free_port
 from tests.support.audit import audit
 from tests.support.eventually import eventually
 
+ROOT = Path(__file__).parents[2]
+
 
 class Demo:
     """In a process group of its own, as a shell starts it, and with a KUBECONFIG that leads nowhere."""
@@ -76,14 +78,24 @@ async def test_the_tour_shows_every_feature_and_leaves_nothing_behind(start):
         assert re.search(expected, demo.output()), expected
 
 
-async def test_keep_serves_the_cluster_and_the_page_until_ctrl_c(start):
+async def test_keep_serves_the_page_and_the_manuals_examples_until_ctrl_c(start):
     demo = start("--keep")
     await demo.says("kubectl delete pod chat")
     page = re.search(r"http://127\.0\.0\.1:\d+/", demo.output())[0]
     async with aiohttp.request("GET", f"{page}api/overview") as reply:
         assert [each["pod"] for each in (await reply.json())["waiting"]] == ["default/render"]
 
-    async with connect(Path(re.search(r"KUBECONFIG=(\S+)", demo.output())[1])) as client:
+    kubeconfig = re.search(r"KUBECONFIG=(\S+)", demo.output())[1]
+    examples = re.findall(r"```console\n\$ (.*?)\n(.*?)```", (ROOT / "docs/commands.md").read_text(), re.DOTALL)
+    assert len(examples) == 4
+    for line, documented in examples:
+        command = [sys.executable, "-m", *line.split()]
+        assert (
+            subprocess.check_output(command, cwd=ROOT, env=os.environ | {"KUBECONFIG": kubeconfig}, text=True)
+            == documented
+        )
+
+    async with connect(Path(kubeconfig)) as client:
 
         async def node_of_render():
             return (await client.get("/api/v1/namespaces/default/pods/render"))["spec"].get("nodeName")

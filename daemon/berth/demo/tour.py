@@ -9,8 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from berth.demo.scenario import MISFIT, SCENES, Arrival, Scene
@@ -134,7 +133,7 @@ class Tour:
 
     def _command(self, title: str, command: str, drawing: Iterable[RenderableType]) -> None:
         self._heading(title, f"  $ {command}")
-        self._say(Padding.indent(Group(*drawing), 2))
+        self._say(*drawing)
 
     def _heading(self, title: str, aside: str = "") -> None:
         self._say(Text.assemble("\n", (title, "bold blue"), (aside, "dim")))
