@@ -225,6 +225,14 @@ async def test_attach_limits(objects, claims, fits):
     assert await feasible(world, spec=using(*claims)) == ("abc" if fits else "bc")
 
 
+@pytest.mark.parametrize("reference", [FOR_DATA, None])
+async def test_a_volume_counts_when_it_is_seen_after_its_claim_and_pod(reference):
+    world = world_with(attach_limit("a", 1), *bound_pair("one"), claim("data", bound_to="v"), user("a", using("data")))
+    assert await feasible(world, spec=using("one")) == "abc"
+    world.apply(volume("v", claimRef=reference))
+    assert await feasible(world, spec=using("one")) == "bc"
+
+
 async def test_in_tree_disks_count_for_their_csi_driver():
     old = bound_pair("old", csi=None, awsElasticBlockStore={"volumeID": "aws://east/vol-1"})
     world = world_with(attach_limit("a", 1, "ebs.csi.aws.com"), *old, user("a", using("old")))
