@@ -208,3 +208,9 @@ async def test_the_values_in_the_docs_work(page):
     values = yaml.safe_load(example)
     (profile,) = build_profiles(configuration(await render(values)), Cluster()).profiles
     assert profile.name == values["config"]["profiles"][0]["schedulerName"]
+
+
+async def test_a_whole_configuration_file_can_be_the_config():
+    file = ROOT / "config" / "packing.yaml"
+    objects = await render({"config": yaml.safe_load(file.read_text())})
+    assert configuration(objects).profiles == parse_configuration(file.read_bytes()).profiles
