@@ -27,6 +27,7 @@ from tests.support.world import World
 
 TWO_SOCKETS = [{0: [2] * 4}, {1: [2] * 4}]
 MOST, LEAST, EVENLY = "MostAllocated", "LeastAllocated", "DistributeEvenly"
+LONER = pinned(exclusive="NUMANodeLevel")
 MANY = settings(max_examples=settings().max_examples * 5)
 
 
@@ -48,6 +49,11 @@ def case(name, sockets, taken, strategy, count, pod, expected, *, adjacent=True)
         case("four-way-smt-packed", [{0: [4] * 3}], "1", LEAST, 4, pinned(FULL, strict=True), "4-7"),
         case("four-way-smt-spread", [{0: [4] * 2}], "", LEAST, 5, pinned(SPREAD), "0-2,4-5"),
         case("three-sockets-give-exactly-n", [{n: [2] * 2} for n in range(3)], "", LEAST, 7, pinned(FULL), "0-6"),
+        case(
+            "the-fullest-socket-tops-up", [{n: [2] * (4 - n)} for n in range(3)], "", LEAST, 10, pinned(), "0-7,14-15"
+        ),
+        case("the-remainder-stays-near", TWO_SOCKETS, "0,8,10,12,14", LEAST, 7, pinned(), "1-7"),
+        case("unless-the-pod-avoids-itself", TWO_SOCKETS, "0,8,10,12,14", LEAST, 7, LONER, "2-7,9"),
         case("a-node-above-the-average-size", [{0: [2], 1: [2] * 4}], "", LEAST, 8, pinned(FULL), "2-9"),
         case("hybrid-passes-over-a-large-core", [{0: [1, 2, 2, 1]}], "", LEAST, 4, pinned(FULL, strict=True), "0-2,5"),
         case("an-offline-thread-is-no-dead-end", [{0: [1, 2, 2]}], "", LEAST, 4, pinned(FULL, strict=True), "1-4"),
@@ -89,6 +95,14 @@ async def test_only_pods_with_the_same_exclusive_policy_part(theirs, ours, expec
     claim = (await world.try_pod("first", {"cpu": 1}, **pinned(SPREAD, exclusive=theirs))).result
     assert cpus_of(claim.pod) == "0"
     assert cpus_of(await world.place("p", {"cpu": 1}, **pinned(SPREAD, exclusive=ours))) == expected
+
+
+async def test_numa_exclusivity_has_no_say_in_the_choice_of_a_socket():
+    world = World()
+    add_machine(world, machine([{0: [2, 2], 1: [2, 2]}, {2: [2, 2], 3: [2, 2]}]))
+    hold(world, "rival", "0", exclusive="NUMANodeLevel")
+    pod = await world.place("p", {"cpu": 3}, **pinned(SPREAD, strict=True, exclusive="NUMANodeLevel"))
+    assert cpus_of(pod) == "1-2,4"
 
 
 @st.composite
