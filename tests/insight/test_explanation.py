@@ -6,13 +6,14 @@ from berth.engine.claim import Claim
 from berth.insight.drawing.explanations import draw_explanations
 from berth.insight.explanation import Place, explain
 from berth.insight.rehearsal import rehearse
-from berth.insight.sources import parse
+from berth.insight.sources import Admission, parse
+from berth.insight.subjects import new_pods
 from berth.model.pod import PODS
 from berth.model.resources import GPU, GPU_MEMORY
 from berth.plugins.fit import NodeResourcesFit
 from berth.sandbox import manifests
 from berth.sandbox.cambricon import cambricon_node, smlu_requests
-from tests.insight.scenes import drawn, holder, share
+from tests.insight.scenes import deployment, drawn, holder, share
 from tests.support.world import World
 
 PINNED = {"koordinator.sh/qosClass": "LSR"}
@@ -158,6 +159,14 @@ async def test_the_page_says_why_a_member_that_fits_by_itself_still_waits(world)
     while await world.engine.step():
         pass
     assert "cannot place 2 pods" in (await explain(world.engine, pods[0])).notes[0]
+
+
+async def test_a_deployments_replicas_are_spread_by_default_as_its_replicaset_would_have_them():
+    world = World()
+    world.add_node("roomy", allocatable={"cpu": 64})
+    world.add_node("smaller", allocatable={"cpu": 16})
+    pods, _ = new_pods(world.engine, [deployment("web", 2, {"cpu": 1}, labels={"app": "web"})], None, Admission([]))
+    assert [answer.place.node for answer in await rehearse(world.engine, pods)] == ["roomy", "smaller"]
 
 
 async def test_replicas_pass_a_node_lock_in_turn():

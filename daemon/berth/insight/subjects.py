@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from berth.engine.api import Json
 from berth.engine.engine import Engine
 from berth.insight.sources import load_manifests, parse
-from berth.insight.workloads import Admission, describe, pods_of, section
+from berth.insight.workloads import Admission, controller_of, describe, pods_of, section
 from berth.model.pod import PODS, Pod
 from berth.model.values import Invalid, quoted
 
@@ -49,6 +49,8 @@ def new_pods(
         replicas = pods_of(manifest, most)
         if not replicas:
             others.append(manifest)
+        elif manifest["kind"] != "Pod":
+            warnings += load_manifests(engine, [controller_of(manifest)])
         if len(replicas) >= most and len(pods_of(manifest, most + 1)) > len(replicas):
             warnings.append(f"only the first {most} replicas of {describe(manifest)} are tried")
         if replicas and section(manifest, "spec").get("volumeClaimTemplates"):

@@ -22,15 +22,27 @@ def pods_of(manifest: Json, most: int = MOST_REPLICAS) -> list[Json]:
     if manifest["kind"] == "Pod":
         return [manifest | {"metadata": metadata | {"name": name}}]
     pods: list[Json] = []
+    controller = controller_of(manifest)
+    owner = {
+        "apiVersion": controller.get("apiVersion") or "",
+        "kind": controller["kind"],
+        "name": name,
+        "controller": True,
+    }
     for template, replicas in _templates(manifest):
         if type(replicas) is not int or not 0 <= replicas <= MOST_REPLICAS:
             raise Invalid(f"{describe(manifest)} has {quoted(replicas)} replicas: give 0 to {MOST_REPLICAS}")
         own = {key: section(template, "metadata").get(key) for key in ("labels", "annotations")}
         scope = {"namespace": metadata["namespace"]} if metadata.get("namespace") else {}
         for number in range(len(pods), len(pods) + min(replicas, most)):
-            identity = {"name": f"{name}-{number}", **scope, **own}
+            identity = {"name": f"{name}-{number}", "ownerReferences": [owner], **scope, **own}
             pods.append({"apiVersion": "v1", "kind": "Pod", "metadata": identity, "spec": template["spec"]})
     return pods
+
+
+def controller_of(workload: Json) -> Json:
+    """What owns a workload's pods. Its selector decides which pods are spread apart by default."""
+    return workload | {"kind": "ReplicaSet"} if workload["kind"] == "Deployment" else workload
 
 
 def _templates(holder: Any, depth: int = 8) -> Iterator[tuple[Json, Any]]:
