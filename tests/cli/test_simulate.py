@@ -77,9 +77,9 @@ def test_more_replicas_than_explain_tries(simulate):
 
 
 def test_a_misspelt_kind_is_not_dropped_in_silence(simulate):
-    result = simulate([manifests.pod("p"), manifests.pod("q") | {"kind": "pod"}], "-o json")
+    result = simulate([manifests.pod("p"), manifests.pod("q") | {"kind": "Pods"}], "-o json")
     assert fates(result) == (1, 0, 0)
-    assert "make no pod and are left out: pod" in result.stderr
+    assert "make no pod and are left out: Pods" in result.stderr
 
 
 def test_a_preemption_is_carried_out(simulate):

@@ -29,6 +29,12 @@ def test_pods(read):
     assert none.requests == {"cpu": 500, "memory": 64 << 20}
 
 
+def test_a_pods_name_may_repeat_and_a_nodes_may_not(read):
+    assert [pod["metadata"]["name"] for pod in read(HEADER + "a,1,1,0,0\n" * 2)] == ["a", "a-line-3"]
+    with pytest.raises(Invalid, match="line 3: sn is 'a': give each row a name of its own"):
+        read("sn,cpu_milli,memory_mib,gpu\n" + "a,1,1,0\n" * 2, openb.read_nodes)
+
+
 def test_nodes(read):
     device, node, plain = read("sn,cpu_milli,memory_mib,gpu,model\na,8500,1024,2,T4\nb,4000,512,0,\n", openb.read_nodes)
     assert len(parse(DEVICES, device).idle.devices) == 2
@@ -68,7 +74,7 @@ def test_other_spellings_read_the_same(read, content):
         (HEADER + "a,1,1,1,465\n", "gpu_milli is 465"),
         (HEADER + "a,1,1,2,500\n", "num_gpu is 2 and gpu_milli is 500"),
         (HEADER + "a,1,1,1,0\n", "num_gpu is 1 and gpu_milli is 0"),
-        (HEADER + "a,1,1,0,0\na,1,1,0,0\n", "line 3: name is 'a': give each row a name of its own"),
+        (HEADER + ",1,1,0,0\n", "line 2: name is '': give each row a name of its own"),
         (HEADER + "a,1,1,0,0\nTotal,1,1,0,0\n", "line 3: name is 'Total': remove the row of totals"),
         (HEADER + "a,12,000,1,0,0,T4\n", "line 2: it has more cells"),
         (HEADER.replace("gpu_spec", "name"), "the column 'name' twice"),

@@ -32,7 +32,8 @@ def read_nodes(file: Path) -> list[Json]:
 
 
 def read_pods(file: Path) -> list[Json]:
-    return _read(file, _POD_COLUMNS, _pod)
+    """A mix that was drawn from a trace repeats its names, so a repeat is numbered."""
+    return _read(file, _POD_COLUMNS, _pod, repeats=True)
 
 
 def _node(row: Row) -> list[Json]:
@@ -70,7 +71,9 @@ def _number(row: Row, column: str, most: int = 10**12 - 1) -> int:
     return int(match[1])
 
 
-def _read(file: Path, columns: Sequence[str], make: Callable[[Row], list[Json]]) -> list[Json]:
+def _read(
+    file: Path, columns: Sequence[str], make: Callable[[Row], list[Json]], *, repeats: bool = False
+) -> list[Json]:
     try:
         content = file.read_bytes()
         text = content.decode(json.detect_encoding(content))
@@ -81,12 +84,14 @@ def _read(file: Path, columns: Sequence[str], make: Callable[[Row], list[Json]])
     found: dict[str, list[Json]] = {}
     for line, row in _rows(file, text, columns):
         name = row[columns[0]]
+        if repeats and name in found:
+            name = f"{name}-line-{line}"
         try:
             if not name or name in found:
                 raise Invalid(f"{columns[0]} is {quoted(name)}: give each row a name of its own")
             if name.lower() in ("total", "sum"):
                 raise Invalid(f"{columns[0]} is {quoted(name)}: remove the row of totals")
-            found[name] = make(row)
+            found[name] = make({**row, columns[0]: name})
         except Invalid as error:
             raise Invalid(f"{file}, line {line}: {error}") from None
     if not found:
