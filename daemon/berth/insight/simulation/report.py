@@ -25,7 +25,7 @@ _LABEL_WIDTH = 8
 def draw_runs(runs: Sequence[Run]) -> Iterator[RenderableType]:
     marks = [Text(letter, colour) for _, letter, colour in zip(runs, cycle(_LETTERS), cycle(_COLOURS), strict=False)]
     table = Table("", "config", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in ("GPU\nallocated", "stranded\ncards", "CPU\nallocated", "placed", "waiting", "preempted"):
+    for heading in ("GPU\ngiven", "stranded\ncards", "CPU\ngiven", "placed", "waiting", "preempted"):
         table.add_column(heading, justify="right", no_wrap=True)
     for mark, run in zip(marks, runs, strict=True):
         end = run.end
