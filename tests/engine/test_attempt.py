@@ -105,7 +105,9 @@ def best_node(spec, objects):
     return max(sorted(totals), key=totals.get, default=None)
 
 
-@given(st.lists(nodes(), min_size=4, max_size=6), st.lists(pods() | nodes() | st.integers(0, 20), min_size=10, max_size=16))
+@given(
+    st.lists(nodes(), min_size=4, max_size=6), st.lists(pods() | nodes() | st.integers(0, 20), min_size=10, max_size=16)
+)
 def test_the_fast_path_picks_the_node_that_a_plain_evaluation_picks(first_nodes, history):
     """A step is a pod's spec to place, a node to publish, or the number of an object to delete."""
     enabled = [{"name": name, "weight": weight} for name, weight in BASIC.items()]
