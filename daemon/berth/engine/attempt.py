@@ -65,7 +65,7 @@ class Attempt:
             started = self._timed("PreFilter", started)
             screening = self.screening = await self.screen(self.nodes)
             started = self._timed("Filter", started)
-            if not screening.fits.any():
+            if not np.count_nonzero(screening.fits):
                 failure = await self._no_fit(screening)
                 self._timed("PostFilter", started)
                 return failure
@@ -149,7 +149,7 @@ class Attempt:
                     verdicts.append((member, verdict))
             except Exception as error:
                 raise Stopped(member, error) from error
-            if verdict is not None and not fits.any():
+            if verdict is not None and not np.count_nonzero(fits):
                 break
         return Screening(fits, verdicts)
 

@@ -82,7 +82,7 @@ class Classes:
     async def judge(self, classes: NDArray[np.intp], question: Question, among: Mask | None) -> Judgement:
         answers = self._answers_to(question)
         codes = answers.codes.take(classes)
-        if not codes.all():
+        if np.count_nonzero(codes) < len(codes):
             unasked = codes == _UNASKED
             pacer = Pacer()
             for number in set(classes[unasked if among is None else unasked & among].tolist()):

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from berth.engine.columns import Column, Journal
 from berth.engine.judging import Classes, Judgement, Question
 from berth.engine.pod_index import PodIndex, PodKeys
+from berth.engine.table import Figures, Table
 from berth.engine.verdict import Mask, Scores
 from berth.model.node import Node
 from berth.model.state import NodeState
@@ -18,7 +19,7 @@ T = TypeVar("T")
 Facet = Callable[[NodeState], Hashable]
 
 COLUMNS_KEPT = 1024
-INDEXES_KEPT = FACETS_KEPT = 64
+INDEXES_KEPT = FACETS_KEPT = TABLES_KEPT = 64
 VARIANTS_KEPT = 4
 SPARE_CLASSES = 4096
 
@@ -42,6 +43,7 @@ class Nodes:
         self._changes, self._node_changes = Journal(), Journal()
         self._columns: dict[Callable[[Any], Any], Column] = {}
         self._classes: dict[Facet, Classes] = {}
+        self._tables: dict[Callable[[NodeState], Figures], Table] = {}
         self._indexes: dict[PodKeys, PodIndex] = {}
         self._variants: dict[Callable[[NodeState], NodeState], tuple[Nodes, int]] = {}
         self._by_name: NDArray[np.intp] | None = None
@@ -97,6 +99,17 @@ class Nodes:
         """Asks `question(facet(node))` once for each distinct facet. Nodes outside `among` pass unasked."""
         classes = self._classes_of(facet)
         return await classes.judge(self.column(classes, np.intp), question, among)
+
+    def table(self, measure: Callable[[NodeState], Figures]) -> Table:
+        """For arithmetic on several figures of each node, when many nodes are likely to have the same ones."""
+        table = self._tables.get(measure)
+        if table is None:
+            table = Table(measure)
+            table.fill(range(len(self)), self.states, self._changes.version)
+            _keep(self._tables, measure, table, TABLES_KEPT)
+        elif table.version != self._changes.version:
+            table.fill(self._changes.since(table.version, len(self)), self.states, self._changes.version)
+        return table
 
     def index(self, keys: PodKeys) -> Mapping[Any, Mapping[int, int]]:
         """For each key that `keys` gives some placed pod: how many such pods each row holds."""

@@ -13,9 +13,11 @@ import structlog
 from yarl import URL
 
 from berth.engine.api import NO_REPLY, ApiError, Json
+from berth.kube.connections import Connections, Reply
 from berth.kube.credentials import Credentials, CredentialsError, load_credentials
 from berth.kube.throttle import Throttle
 from berth.model.documents import at_any_depth
+from berth.model.values import quoted
 
 log = structlog.get_logger()
 
@@ -43,6 +45,7 @@ class Client:
         throttle: Throttle | None,
     ) -> None:
         self._session, self._credentials, self._reload, self._throttle = session, credentials, reload, throttle
+        self._connections, self._asides = Connections(credentials), list[Client]()
         self._reload_at = time.monotonic() + CREDENTIALS_SECONDS
         #: Called just before each write leaves; it stops the write by raising.
         self.write_guard: Callable[[], None] = lambda: None
@@ -50,10 +53,16 @@ class Client:
         self.on_denied: Callable[[str], None] = lambda message: None
 
     def aside(self) -> "Client":
-        """The same server with no throttle and no guard, for the Lease. No request ever waits for a connection."""
+        """The same server with connections of its own, no throttle and no guard, for the Lease."""
         client = Client(self._session, self._credentials, self._reload, None)
         client.on_denied = lambda message: self.on_denied(message)
+        self._asides.append(client)
         return client
+
+    def close(self) -> None:
+        self._connections.close()
+        for client in self._asides:
+            client.close()
 
     @property
     def server(self) -> str:
@@ -83,16 +92,12 @@ class Client:
             if self._throttle:
                 await self._throttle.take()
             try:
-                async with (
-                    asyncio.timeout(REQUEST_SECONDS),
-                    await self._open(method, path, body, content_type) as reply,
-                ):
-                    content = await reply.read()
+                reply = await self._exchange(method, path, body or b"", content_type)
             except _LINK_ERRORS as error:
                 raise _no_reply(error) from error
             if reply.status < 300:
-                return content
-            failure = self._failure(reply.status, content, uncertain)
+                return reply.content
+            failure = self._failure(reply.status, reply.content, uncertain)
             uncertain, pause = failure.uncertain, _retry_after(reply)
             if reply.status == 401 and tries == 1:
                 continue
@@ -104,7 +109,7 @@ class Client:
         """The whole lines of a streamed reply, in batches, the first empty. It fails after `silence` quiet seconds."""
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
-                reply = await self._open("GET", path, None, JSON)
+                reply = await self._open("GET", path, b"", JSON)
             with contextlib.closing(reply):
                 rest = b""
                 if reply.status < 300:
@@ -121,20 +126,31 @@ class Client:
         except _LINK_ERRORS as error:
             raise _no_reply(error) from error
 
-    async def _open(self, method: str, path: str, body: bytes | None, content_type: str) -> aiohttp.ClientResponse:
+    async def _exchange(self, method: str, path: str, body: bytes, content_type: str) -> Reply:
+        if not path.isprintable() or " " in path:
+            raise ApiError(400, f"{quoted(path, 200)} is not a percent-encoded path")
+        if self._credentials.proxy:
+            async with asyncio.timeout(REQUEST_SECONDS), await self._open(method, path, body, content_type) as reply:
+                return Reply(reply.status, await reply.read(), reply.headers.get("Retry-After", ""))
+        if time.monotonic() >= self._reload_at:
+            await self._refresh_credentials()
+        connections = self._connections
+        connection = connections.ready() or await connections.open(REQUEST_SECONDS)
+        if method != "GET":
+            self.write_guard()
+        return await connections.exchange(connection, method, path, body, content_type, REQUEST_SECONDS)
+
+    async def _open(self, method: str, path: str, body: bytes, content_type: str) -> aiohttp.ClientResponse:
         if time.monotonic() >= self._reload_at:
             await self._refresh_credentials()
         if method != "GET":
             self.write_guard()
         using = self._credentials
-        headers = {"Content-Type": content_type, "Accept": JSON, "User-Agent": "berth"}
-        if using.authorization:
-            headers["Authorization"] = using.authorization
         return await self._session.request(
             method,
             URL(using.server + path, encoded=True),
-            data=body,
-            headers=headers,
+            data=body or None,
+            headers={"Content-Type": content_type, **using.headers},
             ssl=using.tls,
             server_hostname=using.server_name,
             proxy=using.proxy,
@@ -148,8 +164,9 @@ class Client:
         except CredentialsError as error:
             log.warning("keeping the old credentials", error=str(error))
             return
-        if fresh.server == self.server:  # a kubeconfig switched to another cluster is no rotation
-            self._credentials = fresh
+        if fresh != self._credentials and fresh.server == self.server:  # a switch to another cluster is no rotation
+            self._connections.close()
+            self._credentials, self._connections = fresh, Connections(fresh)
 
     def _failure(self, status: int, content: bytes, after_uncertain: bool) -> ApiError:
         if status == 401:
@@ -169,10 +186,9 @@ def _no_reply(error: Exception) -> ApiError:
     return ApiError(NO_REPLY, str(error) or type(error).__name__)
 
 
-def _retry_after(reply: aiohttp.ClientResponse) -> float | None:
-    seconds = reply.headers.get("Retry-After", "")
-    if (reply.status == 429 or reply.status >= 500) and seconds.isdecimal():
-        return min(float(seconds), REQUEST_SECONDS)
+def _retry_after(reply: Reply) -> float | None:
+    if (reply.status == 429 or reply.status >= 500) and reply.retry_after.isdecimal():
+        return min(float(reply.retry_after), REQUEST_SECONDS)
     return None
 
 
@@ -189,4 +205,6 @@ async def connect(
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=["Accept-Encoding"],  # compressing a large list costs the server more than sending it
     ) as session:
-        yield Client(session, credentials, reload, Throttle(qps, burst or 100) if qps > 0 else None)
+        throttle = Throttle(qps, burst or 100) if qps > 0 else None
+        with contextlib.closing(Client(session, credentials, reload, throttle)) as client:
+            yield client

@@ -22,6 +22,11 @@ class Credentials:
     server_name: str | None
     proxy: str | None
 
+    @property
+    def headers(self) -> dict[str, str]:
+        signed = {"Authorization": self.authorization} if self.authorization else {}
+        return {"Accept": "application/json", "User-Agent": "berth", **signed}
+
 
 async def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
     """Reads the first of: the given file, KUBECONFIG, the pod's service account, ~/.kube/config."""
@@ -45,7 +50,9 @@ async def load_credentials(kubeconfig: Path | None, context: str | None = None) 
             f"cannot use {source}: {error}. Name a working kubeconfig with --kubeconfig or KUBECONFIG."
         ) from error
     token = found.api_key.get("BearerToken")
-    return Credentials(str(found.host), token.strip() if token else None, tls, found.tls_server_name, found.proxy)
+    return Credentials(
+        str(found.host).rstrip("/"), " ".join(token.split()) if token else None, tls, found.tls_server_name, found.proxy
+    )
 
 
 @lru_cache(maxsize=4)

@@ -2,50 +2,44 @@
 
 import numpy as np
 
+from berth.engine.cluster import Cluster
 from berth.engine.nodes import Nodes
 from berth.engine.plugin import Plugin
 from berth.engine.verdict import Mask, Scores
 from berth.model.pod import Pod
-from berth.model.resources import is_basic
 from berth.model.strict import Settings
-from berth.plugins.scoring import CPU_AND_MEMORY, Weighted
+from berth.plugins.scoring import CPU_AND_MEMORY, Counted, Loads, Weighted, counted
 
 
 class BalancedAllocationArgs(Settings, frozen=True):
     resources: tuple[Weighted, ...] = CPU_AND_MEMORY
 
 
-class NodeResourcesBalancedAllocation(Plugin[dict[str, int]]):
+class NodeResourcesBalancedAllocation(Plugin[Counted]):
     Args = BalancedAllocationArgs
-    args: BalancedAllocationArgs
 
-    async def pre_filter(self, pod: Pod) -> dict[str, int] | None:
-        asked = {each.name: pod.spec.requests.get(each.name, 0) for each in self.args.resources or CPU_AND_MEMORY}
-        return (
-            {name: amount for name, amount in asked.items() if amount or is_basic(name)}
-            if any(asked.values())
-            else None
-        )
+    def __init__(self, args: BalancedAllocationArgs, cluster: Cluster) -> None:
+        super().__init__(args, cluster)
+        self._resources = tuple({each.name: 1 for each in args.resources or CPU_AND_MEMORY}.items())
 
-    async def score(self, want: dict[str, int], nodes: Nodes, feasible: Mask) -> Scores:
-        capacities = [nodes.allocatable(name) for name in want]
-        everywhere = all(capacity.min() > 0 for capacity in capacities)
-        fractions = []
-        for (name, amount), capacity in zip(want.items(), capacities, strict=True):
-            used = np.minimum(nodes.requested(name) + float(amount), capacity)
-            used /= capacity if everywhere else np.maximum(capacity, 1)
-            fractions.append(used)
-        if len(fractions) == 2:
-            deviation = np.abs(fractions[0] - fractions[1])
-            deviation *= 0.5 if everywhere else 0.5 * (np.minimum(*capacities) > 0)
-        else:
-            deviation = _deviation(np.array(fractions), np.array(capacities) > 0)
-        scores: Scores = np.floor((1 - deviation) * 100)
-        return scores
+    async def pre_filter(self, pod: Pod) -> Counted | None:
+        want = counted(self._resources, pod.spec.requests)
+        return want if want and not pod.spec.requests.keys().isdisjoint(want.names) else None
+
+    async def score(self, want: Counted, nodes: Nodes, feasible: Mask) -> Scores:
+        loads = Loads(nodes, want)
+        fractions = np.minimum(loads.requested + want.amounts, loads.capacity)
+        fractions /= np.maximum(loads.capacity, 1.0)
+        scores: Scores = np.floor((1.0 - _deviation(fractions, np.sign(loads.capacity))) * 100.0)
+        return loads.spread(scores)
 
 
-def _deviation(fractions: Scores, present: Mask) -> Scores:
+def _deviation(fractions: Scores, present: Scores) -> Scores:
     """The population standard deviation of each node's fractions, over the resources that it has."""
-    counts = np.maximum(present.sum(axis=0), 1)
-    deviation: Scores = np.sqrt((((fractions - fractions.sum(axis=0) / counts) * present) ** 2).sum(axis=0) / counts)
+    deviation: Scores
+    if len(fractions) == 2:  # the usual case, and in this form it rounds as kube-scheduler's does
+        deviation = np.abs(fractions[0] - fractions[1]) * 0.5 * present[0] * present[1]
+    else:
+        counts = np.maximum(present.sum(axis=0), 1)
+        deviation = np.sqrt((((fractions - fractions.sum(axis=0) / counts) * present) ** 2).sum(axis=0) / counts)
     return deviation

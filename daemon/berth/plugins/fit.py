@@ -1,6 +1,5 @@
 """NodeResourcesFit: the pod's requests against what the node has left."""
 
-from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -13,11 +12,10 @@ from berth.engine.plugin import Plugin, Shortfall
 from berth.engine.verdict import Mask, Reason, Rejections, Scores, Verdict
 from berth.model.node import NODES
 from berth.model.pod import Pod, PodSpec
-from berth.model.resources import CPU, MEMORY, PODS, format_amount, is_basic
+from berth.model.resources import PODS, format_amount
 from berth.model.state import NodeState
 from berth.model.strict import Settings
-from berth.model.values import Value
-from berth.plugins.scoring import CPU_AND_MEMORY, Weighted, percent_free, percent_used, weighted_mean
+from berth.plugins.scoring import CPU_AND_MEMORY, Loads, Weighted, as_pairs, counted, percent, weighted_mean
 
 
 class Point(Settings, frozen=True):
@@ -60,13 +58,6 @@ class NodeResourcesFitArgs(Settings, frozen=True):
     ignored_resource_groups: tuple[str, ...] = ()
 
 
-class _Nominal(Value, frozen=True):
-    resource: str
-
-    def __call__(self, state: NodeState) -> int:
-        return sum([pod.spec.nominal_requests.get(self.resource, 0) for pod in state.pods.values()])
-
-
 class NodeResourcesFit(Plugin[PodSpec]):
     Args = NodeResourcesFitArgs
     args: NodeResourcesFitArgs
@@ -77,7 +68,8 @@ class NodeResourcesFit(Plugin[PodSpec]):
         strategy = args.scoring_strategy
         line = strategy.requested_to_capacity_ratio if strategy.type == "RequestedToCapacityRatio" else None
         self._line = line.table() if line else None
-        self._percent = percent_free if strategy.type == "LeastAllocated" else percent_used
+        self._resources = as_pairs(strategy.resources or CPU_AND_MEMORY)
+        self._prefers_free = strategy.type == "LeastAllocated"
         self._ignores_some = bool(args.ignored_resources or args.ignored_resource_groups)
 
     async def pre_filter(self, pod: Pod) -> PodSpec:
@@ -98,8 +90,15 @@ class NodeResourcesFit(Plugin[PodSpec]):
         return Verdict(fits, rejections)
 
     async def score(self, want: PodSpec, nodes: Nodes, feasible: Mask) -> Scores | None:
-        mean = weighted_mean(self._parts(want, nodes))
-        return None if mean is None else np.floor(mean if self._line is None else mean + 0.5)
+        if not (resources := counted(self._resources, want.nominal_requests)):
+            return None
+        loads = Loads(nodes, resources)
+        scores = percent(loads.nominal + resources.amounts, loads.capacity, free=self._prefers_free)
+        if self._line is None:
+            return loads.spread(np.floor(weighted_mean(resources.weights, scores, loads.capacity)))
+        scores = self._line[scores.astype(np.intp)] * np.sign(loads.capacity)
+        # Under this strategy a resource that scores 0 is left out too.
+        return loads.spread(np.floor(weighted_mean(resources.weights, scores, scores) + 0.5))
 
     async def reserve(self, want: PodSpec, node: NodeState, proposal: Proposal) -> None:
         if self._ignores_some:
@@ -119,15 +118,3 @@ class NodeResourcesFit(Plugin[PodSpec]):
     def _is_ignored(self, name: str) -> bool:
         group, extended, _ = name.partition("/")
         return bool(extended) and (name in self.args.ignored_resources or group in self.args.ignored_resource_groups)
-
-    def _parts(self, want: PodSpec, nodes: Nodes) -> Iterator[tuple[int, Scores, Scores]]:
-        for resource in self.args.scoring_strategy.resources or CPU_AND_MEMORY:
-            name = resource.name
-            if is_basic(name) or name in want.requests:
-                before = nodes.column(_Nominal(name)) if name in (CPU, MEMORY) else nodes.requested(name)
-                capacity = nodes.allocatable(name)
-                score = self._percent(before + float(want.nominal_requests.get(name, 0)), capacity)
-                if self._line is not None:
-                    score = self._line[score.astype(np.intp)]
-                    capacity = capacity * score  # under this strategy a resource that scores 0 is left out too
-                yield resource.weight, score, capacity

@@ -1,18 +1,23 @@
 """The arithmetic that the resource scores share.
 
-Columns hold whole numbers as floats, which numpy divides several times faster than integers. Below 2**53 the floor of
-such a quotient is the exact integer one.
+Arrays have a row for each resource. They hold whole numbers as floats, which numpy divides several times faster than
+integers. Below 2**53 the floor of such a quotient is the exact integer one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
 import numpy as np
 
+from berth.engine.nodes import Nodes
+from berth.engine.table import Figures
 from berth.engine.verdict import Scores
-from berth.model.resources import CPU, MEMORY
+from berth.model.resources import CPU, MEMORY, is_basic
+from berth.model.state import NodeState
 from berth.model.strict import Settings
+from berth.model.values import Amounts, Value
 
 
 class Weighted(Settings, frozen=True):
@@ -27,30 +32,63 @@ class Weighted(Settings, frozen=True):
 CPU_AND_MEMORY = (Weighted(CPU), Weighted(MEMORY))
 
 
-def percent_used(used: Scores, capacity: Scores) -> Scores:
-    """Truncated, at most 100, and 0 where there is no capacity."""
-    return _percent(np.minimum(used, capacity), capacity)
+class _Load(Value, frozen=True):
+    names: tuple[str, ...]
+
+    def __call__(self, state: NodeState) -> Figures:
+        figures: list[float] = []
+        for name in self.names:
+            nominal = requested = state.requested.get(name, 0)
+            if name in (CPU, MEMORY):
+                nominal = sum([pod.spec.nominal_requests.get(name, 0) for pod in state.pods.values()])
+            figures += state.node.allocatable.get(name, 0), requested, nominal
+        return tuple(figures)
 
 
-def percent_free(used: Scores, capacity: Scores) -> Scores:
-    """Truncated, and 0 where more is used than there is."""
-    free = capacity - used
-    return _percent(np.maximum(free, 0, out=free) if free.min() < 0 else free, capacity)
+class Counted:
+    """The resources that count for one pod, with their weights and its amounts of them."""
+
+    def __init__(self, resources: Sequence[tuple[str, int]], requests: Amounts) -> None:
+        self.names = tuple(name for name, _ in resources)
+        self.weights = np.array([weight for _, weight in resources], np.float64)
+        self.amounts = np.array([[requests.get(name, 0)] for name in self.names], np.float64)
+        self.load = _Load(self.names)
 
 
-def _percent(part: Scores, capacity: Scores) -> Scores:
-    part *= 100
-    part /= capacity if capacity.min() > 0 else np.maximum(capacity, 1)
+@lru_cache(maxsize=4096)
+def counted(resources: tuple[tuple[str, int], ...], requests: Amounts) -> Counted | None:
+    """An extended resource counts only for a pod that asks for it. None if no resource does."""
+    kept = [(name, weight) for name, weight in resources if name in requests or is_basic(name)]
+    return Counted(kept, requests) if kept else None
+
+
+def as_pairs(resources: Iterable[Weighted]) -> tuple[tuple[str, int], ...]:
+    return tuple((each.name, each.weight) for each in resources)
+
+
+class Loads:
+    """How full the nodes are. Nodes that are equally full share a column, and `spread` undoes that."""
+
+    __slots__ = ("capacity", "nominal", "requested", "spread")
+
+    def __init__(self, nodes: Nodes, resources: Counted) -> None:
+        table = nodes.table(resources.load)
+        figures, self.spread = table.figures, table.spread
+        self.capacity, self.requested, self.nominal = figures[0::3], figures[1::3], figures[2::3]
+
+
+def percent(used: Scores, capacity: Scores, *, free: bool) -> Scores:
+    """Of the capacity that is used, or free. Truncated, within 0 to 100, and 0 where there is no capacity."""
+    part = np.minimum(used, capacity)
+    if free:
+        np.subtract(capacity, part, out=part)
+    part *= 100.0
+    part /= np.maximum(capacity, 1.0)
     return np.floor(part, out=part)
 
 
-def weighted_mean(parts: Iterable[tuple[int, Scores, Scores]]) -> Scores | None:
-    """Of (weight, score, capacity) for each resource, not yet rounded. A node skips the resources that it lacks."""
-    total: Scores | None = None
-    weights: Scores | int = 0
-    for weight, score, capacity in parts:
-        everywhere = capacity.min() > 0
-        counted = weight if everywhere else np.where(capacity > 0, float(weight), 0.0)
-        part = score if everywhere and weight == 1 else score * counted
-        total, weights = part if total is None else total + part, weights + counted
-    return None if total is None else total / (weights if isinstance(weights, int) else np.maximum(weights, 1))
+def weighted_mean(weights: Scores, scores: Scores, capacity: Scores) -> Scores:
+    """Not yet rounded. A node skips the resources that it has no capacity of, whose scores must be 0."""
+    mean: Scores = weights.dot(scores)
+    mean /= np.maximum(weights.dot(np.sign(capacity)), 1.0)
+    return mean

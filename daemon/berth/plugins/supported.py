@@ -33,7 +33,7 @@ class SupportedFeatures(Plugin[Pod]):
 
     async def filter(self, want: Pod, nodes: Nodes) -> Verdict | None:
         unreadable = nodes.node_column(_is_unreadable, np.bool_)
-        return (await nodes.judge(_problem, _readable)).verdict if unreadable.any() else None
+        return (await nodes.judge(_problem, _readable)).verdict if np.count_nonzero(unreadable) else None
 
 
 def _is_unreadable(node: Node) -> bool:

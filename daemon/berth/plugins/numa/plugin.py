@@ -33,6 +33,7 @@ from berth.plugins.numa.shortfall import shortfall_of
 from berth.plugins.numa.terms import FRACTIONAL, Admits
 from berth.plugins.numa.views import ALIGNS, AMPLIFIES, BINDS, STRATEGY, node_view, score_ratio, traits
 from berth.plugins.numa.want import Want
+from berth.plugins.scoring import Loads, counted
 
 
 class NodeNUMAResource(Plugin[Want]):
@@ -69,16 +70,18 @@ class NodeNUMAResource(Plugin[Want]):
         return Verdict.all_of(admitted, _itemised((await want.judge(nodes, admitted.fits & aligned)).verdict))
 
     async def score(self, want: Want, nodes: Nodes, feasible: Mask) -> Scores | None:
-        def load(name: str) -> tuple[Scores, Scores]:
-            used = nodes.requested(name) + float(requests.get(name, 0))
-            if name == CPU and ask.millis and (anywhere & AMPLIFIES or aligned is not None):
-                used = _cpu_used(ask, nodes, each, aligned)
-            return used, nodes.allocatable(name)
-
-        ask, requests, (each, anywhere) = want.demand.ask, want.demand.requests, _traits(nodes)
-        aligned = _aligned(ask, each, anywhere)
-        scores = want.demand.node_scoring.of_many(load)
-        if scores is not None and aligned is not None:
+        ask, scoring, (each, anywhere) = want.demand.ask, want.demand.node_scoring, _traits(nodes)
+        if not (resources := counted(scoring.weights, want.demand.requests)):
+            return None
+        loads, aligned = Loads(nodes, resources), _aligned(ask, each, anywhere)
+        used = loads.requested + resources.amounts
+        if ask.millis and CPU in resources.names and (anywhere & AMPLIFIES or aligned is not None):
+            used = loads.spread(used)
+            used[resources.names.index(CPU)] = _cpu_used(ask, nodes, each, aligned)
+            scores = scoring.of_many(used, loads.spread(loads.capacity))
+        else:
+            scores = loads.spread(scoring.of_many(used, loads.capacity))
+        if aligned is not None:
             of_zones = (await want.judge(nodes, feasible & aligned)).scores
             return np.where(aligned & (of_zones != NODE_SCORE), of_zones, scores)
         return scores

@@ -1,13 +1,13 @@
 """How full a node or a set of NUMA nodes would be, as a score from 0 to 100."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from berth.engine.verdict import Scores
 from berth.model.resources import is_basic
 from berth.model.values import Value
-from berth.plugins.scoring import percent_free, percent_used, weighted_mean
+from berth.plugins.scoring import percent, weighted_mean
 
 
 class Scoring(Value, frozen=True):
@@ -30,13 +30,7 @@ class Scoring(Value, frozen=True):
                 total, weights = total + part * 100 // capacity * weight, weights + weight
         return total // weights if weights else 0
 
-    def of_many(self, load: Callable[[str], tuple[Scores, Scores]]) -> Scores | None:
-        """The same over arrays. None if no resource counts."""
-
-        def parts() -> Iterable[tuple[int, Scores, Scores]]:
-            for name, weight in self.weights:
-                used, capacity = load(name)
-                yield weight, (percent_used if self.most_allocated else percent_free)(used, capacity), capacity
-
-        mean = weighted_mean(parts())
-        return None if mean is None else np.floor(mean, out=mean)
+    def of_many(self, used: Scores, capacity: Scores) -> Scores:
+        """The same over arrays with a row for each of `weights`."""
+        scores = percent(used, capacity, free=not self.most_allocated)
+        return np.floor(weighted_mean(np.array([weight for _, weight in self.weights], np.float64), scores, capacity))

@@ -91,8 +91,8 @@ class Search:
         sets = self._subsets(allowed, size, [quota for hints in self._hints for quota in hints.quotas])
         if not len(sets):
             return
-        scores = self._scoring.of_many(load)
-        highest = own = np.zeros(len(sets)) if scores is None else scores * len(self._room.needs)
+        loads = np.array([load(name) for name, _ in self._scoring.weights], np.float64).reshape(-1, 2, len(sets))
+        highest = own = self._scoring.of_many(loads[:, 0], loads[:, 1]) * len(self._room.needs)
         for hints in self._hints:
             highest = highest + hints.bonus * (sets.sums(dict.fromkeys(hints.anchors, 1))[0] == len(hints.anchors))
         for index in np.argsort(-highest, kind="stable"):

@@ -1,0 +1,145 @@
+"""Kept-alive HTTP/1.1 connections for short requests.
+
+aiohttp does the same, and still serves watches and proxies. But a request through it costs about as much CPU as
+deciding a pod's place, and each pod takes two.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+import httptools
+from yarl import URL
+
+from berth.kube.credentials import Credentials
+
+#: A connection that has been idle for longer may have been dropped, without a word, by something in between.
+IDLE_SECONDS = 15.0
+_BUFFER_BYTES = 2**16
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    content: bytes
+    retry_after: str
+
+
+class Connection(asyncio.BufferedProtocol):
+    """Carries one request at a time. Its failures are OSErrors."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self, buffer: memoryview) -> None:
+        self.idle_since, self.usable = 0.0, True
+        self._buffer, self._parser = buffer, httptools.HttpResponseParser(self)
+        self._reply: asyncio.Future[Reply] | None = None
+        self._parts: list[bytes] = []
+        self._retry_after = ""
+
+    def ask(self, request: bytes) -> asyncio.Future[Reply]:
+        self._reply, self._retry_after = asyncio.get_running_loop().create_future(), ""
+        self._transport.write(request)
+        return self._reply
+
+    def close(self, why: Exception | None = None) -> None:
+        self.usable = False
+        self._transport.abort()
+        if self._reply and not self._reply.done():
+            self._reply.set_exception(why or ConnectionResetError("the connection was closed"))
+
+    # Called by the event loop.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport  # type: ignore[assignment]
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        try:
+            self._parser.feed_data(self._buffer[:nbytes])
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.close(ConnectionError(f"the reply is not HTTP: {error}"))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.close(ConnectionResetError(str(error)) if error else None)
+
+    # Called by the parser.
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"retry-after":
+            self._retry_after = value.decode("latin-1")
+
+    def on_body(self, part: bytes) -> None:
+        self._parts.append(part)
+
+    def on_message_complete(self) -> None:
+        status, content, self._parts = self._parser.get_status_code(), b"".join(self._parts), []
+        if self._reply is None or self._reply.done():  # nobody asked
+            self.close()
+        elif status >= 200:
+            self._reply.set_result(Reply(status, content, self._retry_after))
+            if not self._parser.should_keep_alive():
+                self.close()
+
+
+class Connections:
+    """To one server, with one set of credentials. There is no limit, so no request waits for another."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials, self._url = credentials, URL(credentials.server)
+        self._root = self._url.raw_path.rstrip("/")
+        headers = {"Host": self._url.host_port_subcomponent, **credentials.headers}
+        self._headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        self._idle: list[Connection] | None = []
+        self._buffer = memoryview(bytearray(_BUFFER_BYTES))  # shared, since it is parsed as soon as it is filled
+
+    def ready(self) -> Connection | None:
+        while self._idle:
+            connection = self._idle.pop()
+            if connection.usable and time.monotonic() - connection.idle_since < IDLE_SECONDS:
+                return connection
+            connection.close()
+        return None
+
+    async def open(self, seconds: float) -> Connection:
+        url, tls = self._url, self._credentials.tls
+        async with asyncio.timeout(seconds):
+            _, connection = await asyncio.get_running_loop().create_connection(
+                lambda: Connection(self._buffer),
+                url.raw_host or "",
+                url.port or 0,
+                ssl=tls or None,
+                server_hostname=(self._credentials.server_name or url.raw_host) if tls else None,
+            )
+        return connection
+
+    async def exchange(
+        self, connection: Connection, method: str, path: str, body: bytes, content_type: str, seconds: float
+    ) -> Reply:
+        """The request leaves before anything is awaited."""
+        head = (
+            f"{method} {self._root}{path} HTTP/1.1\r\n{self._headers}"
+            f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        deadline = asyncio.get_running_loop().call_later(seconds, lambda: connection.close(TimeoutError()))
+        try:
+            reply = await connection.ask(head.encode() + body)
+        except BaseException:
+            connection.close()
+            raise
+        finally:
+            deadline.cancel()
+        if self._idle is None:
+            connection.close()
+        else:
+            connection.idle_since = time.monotonic()
+            self._idle.append(connection)
+        return reply
+
+    def close(self) -> None:
+        """Those in use are closed when their replies have come."""
+        idle, self._idle = self._idle, None
+        for connection in idle or ():
+            connection.close()
