@@ -1,12 +1,12 @@
 """A pod's place from the moment it is booked until the API server shows the outcome."""
 
-import enum
 from collections.abc import Awaitable, Callable, Collection, Hashable
 from dataclasses import dataclass, field
 
 from berth.model.allocation import Allocation, Share, ZoneShare
 from berth.model.cpuset import CpuSet
 from berth.model.pod import Pod
+from berth.model.values import Tag
 
 
 @dataclass(slots=True)
@@ -41,7 +41,7 @@ class Failure:
         return "SchedulerError" if self.cues is None else "Unschedulable"
 
 
-class Stage(enum.Enum):
+class Stage(Tag):
     HELD = "booked, and no Binding has left"
     SENT = "a Binding has landed, or may land yet"
     BOUND = "the watch shows the pod on the node"

@@ -1,7 +1,6 @@
 """A plugin's handle on everything beyond the nodes: other objects, the queue, the API server."""
 
 import asyncio
-import enum
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from berth.engine.ledger import Ledger
 from berth.engine.queue import Queue, Signal
 from berth.model.kinds import Kind
 from berth.model.pod import Pod
-from berth.model.values import EMPTY
+from berth.model.values import EMPTY, Tag
 
 log = structlog.get_logger()
 
@@ -24,7 +23,7 @@ S = TypeVar("S", bound="Service")
 Observer = Callable[[Kind[Any], Any, Any], None]
 
 
-class Change(enum.Enum):
+class Change(Tag):
     """Cues that pods and nodes give. Any other kind of object gives its `Kind` as the cue."""
 
     #: A pod was claimed, or bound by another scheduler.

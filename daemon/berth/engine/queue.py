@@ -1,7 +1,6 @@
 """The pods that wait for a place, and when each is worth trying again."""
 
 import contextlib
-import enum
 import heapq
 import itertools
 from collections import Counter
@@ -11,13 +10,14 @@ from typing import Any
 
 from berth.engine.claim import Failure
 from berth.model.pod import Pod
+from berth.model.values import Tag
 
 LONGEST_WAIT_SECONDS = 300.0
 #: After this many retries in a row have failed, a new pod of the same priority goes next.
 FAILED_RETRIES_A_TURN = 8
 
 
-class Place(enum.Enum):
+class Place(Tag):
     ACTIVE = "active"
     BACKOFF = "backoff"
     UNSCHEDULABLE = "unschedulable"

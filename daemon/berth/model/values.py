@@ -1,5 +1,6 @@
 """What the model's values are made of."""
 
+import enum
 from collections.abc import Mapping
 from typing import Any, NoReturn, TypeVar
 
@@ -47,6 +48,12 @@ Labels = Mapping[str, str]
 #: By resource name: millicores for `cpu`, whole units for all others.
 Amounts = Mapping[str, int]
 EMPTY: Mapping[Any, Any] = Frozen()
+
+
+class Tag(enum.Enum):
+    """An enum whose members key dictionaries on hot paths. Enum's own hash is written in Python."""
+
+    __hash__ = object.__hash__
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -36,10 +36,9 @@ class NodeResourcesBalancedAllocation(Plugin[Counted]):
 
 def _deviation(fractions: Scores, present: Scores) -> Scores:
     """The population standard deviation of each node's fractions, over the resources that it has."""
-    deviation: Scores
     if len(fractions) == 2:  # the usual case, and in this form it rounds as kube-scheduler's does
-        deviation = np.abs(fractions[0] - fractions[1]) * 0.5 * present[0] * present[1]
-    else:
-        counts = np.maximum(present.sum(axis=0), 1)
-        deviation = np.sqrt((((fractions - fractions.sum(axis=0) / counts) * present) ** 2).sum(axis=0) / counts)
+        halved: Scores = np.abs(fractions[0] - fractions[1]) * 0.5 * present[0] * present[1]
+        return halved
+    counts = np.maximum(present.sum(axis=0), 1)
+    deviation: Scores = np.sqrt((((fractions - fractions.sum(axis=0) / counts) * present) ** 2).sum(axis=0) / counts)
     return deviation
