@@ -1,5 +1,6 @@
 """Reads all objects of a kind, page by page."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from urllib.parse import urlencode
 
@@ -11,6 +12,8 @@ from berth.model.kinds import Kind, object_key
 from berth.model.values import Wire
 
 PAGE_OBJECTS = 500
+#: What later pages grow to. For each page etcd counts all that is left, so small ones make a long list quadratic.
+PAGE_BYTES = 8 * 2**20
 
 
 class _Identity(Wire):
@@ -49,11 +52,24 @@ def collection(kind: Kind[object], **query: object) -> str:
     return f"{kind.path(kind.only_namespace)}?{urlencode({key: value for key, value in query.items() if value})}"
 
 
-async def pages(client: Client, kind: Kind[object], size: int = PAGE_OBJECTS) -> AsyncGenerator[Page, None]:
-    """One consistent snapshot. A 404 means that the kind is not installed, and a 410 that it took too long."""
-    token = ""
-    while True:
-        page = _read_page(await client.send("GET", collection(kind, limit=size, **{"continue": token})))
-        yield page
-        if not (token := page.metadata.next_page):
-            return
+async def present_version(client: Client, kind: Kind[object]) -> str:
+    return _read_page(await client.send("GET", collection(kind, limit=1))).metadata.resource_version
+
+
+async def pages(client: Client, kind: Kind[object]) -> AsyncGenerator[Page, None]:
+    """One consistent snapshot. A 404 means that the kind is not installed, and a 410 that it took too long.
+
+    The server works on the next page while the caller reads this one.
+    """
+    size, content = PAGE_OBJECTS, await client.send("GET", collection(kind, limit=PAGE_OBJECTS))
+    while (page := _read_page(content)).metadata.next_page:
+        size = max(PAGE_OBJECTS, min(2 * size, size * PAGE_BYTES // len(content)))
+        path = collection(kind, limit=size, **{"continue": page.metadata.next_page})
+        coming = asyncio.create_task(client.send("GET", path))
+        try:
+            await asyncio.sleep(0)
+            yield page
+            content = await coming
+        finally:
+            coming.cancel()
+    yield page

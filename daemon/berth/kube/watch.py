@@ -15,7 +15,7 @@ from berth.engine.engine import Engine
 from berth.engine.pacing import Pacer
 from berth.kube.backoff import Backoff
 from berth.kube.client import Client, Silence
-from berth.kube.listing import PAGE_OBJECTS, collection, pages, read_header
+from berth.kube.listing import PAGE_OBJECTS, collection, pages, present_version, read_header
 from berth.model.documents import at_any_depth
 from berth.model.kinds import Kind
 from berth.model.values import Wire
@@ -99,8 +99,7 @@ class Watcher:
     async def _catch_up(self) -> None:
         """Spares a large kind its list, if a short watch gets as far as the server's present version."""
         if len(self._engine.cluster.objects(self.kind)) > 4 * PAGE_OBJECTS:
-            async with contextlib.aclosing(pages(self._client, self.kind, size=1)) as listing:
-                goal = (await anext(listing)).metadata.resource_version
+            goal = await present_version(self._client, self.kind)
             if self._reached(goal) or await self._follow(BOOKMARK_WATCH_SECONDS, goal):
                 return
         self._version = ""
