@@ -45,6 +45,16 @@ def check_columns(view, states):
     assert view.requested("pods").tolist() == [len(state.pods) for state in states]
 
 
+def load(state):
+    return state.free("cpu"), len(state.pods)
+
+
+def check_table(view, states):
+    table = view.table(load)
+    assert [tuple(figures) for figures in table.spread(table.figures).T] == [load(state) for state in states]
+    assert table.figures.shape[1] <= len({name for name, _ in NODES})
+
+
 def check_node_column(view, states):
     assert view.allocatable("cpu").tolist() == [state.node.allocatable["cpu"] for state in states]
 
@@ -73,7 +83,7 @@ def check_judge(view, states):
 
 
 def check_variant(view, states):
-    for check in (check_columns, check_node_column, check_rows, check_index):
+    for check in (check_columns, check_table, check_node_column, check_rows, check_index):
         check(view.variant(without_low_pods), [without_low_pods(state) for state in states])
 
 
@@ -81,7 +91,10 @@ updates = st.dictionaries(
     st.sampled_from("abcde"), st.none() | st.tuples(st.sampled_from([4, 9]), st.sets(st.sampled_from(PODS)))
 )
 checks = st.lists(
-    st.sampled_from([check_columns, check_node_column, check_rows, check_index, check_judge, check_variant]), max_size=3
+    st.sampled_from(
+        [check_columns, check_table, check_node_column, check_rows, check_index, check_judge, check_variant]
+    ),
+    max_size=3,
 )
 
 

@@ -35,10 +35,11 @@ class Connection(asyncio.BufferedProtocol):
         self._buffer, self._parser = buffer, httptools.HttpResponseParser(self)
         self._reply: asyncio.Future[Reply] | None = None
         self._parts: list[bytes] = []
-        self._retry_after = ""
+        self._headers: dict[bytes, bytes] = {}
+        self._ends_with_close = False
 
     def ask(self, request: bytes) -> asyncio.Future[Reply]:
-        self._reply, self._retry_after = asyncio.get_running_loop().create_future(), ""
+        self._reply, self._headers = asyncio.get_running_loop().create_future(), {}
         self._transport.write(request)
         return self._reply
 
@@ -63,23 +64,28 @@ class Connection(asyncio.BufferedProtocol):
             self.close(ConnectionError(f"the reply is not HTTP: {error}"))
 
     def connection_lost(self, error: Exception | None) -> None:
+        if self._ends_with_close and not error:
+            self.on_message_complete()
         self.close(ConnectionResetError(str(error)) if error else None)
 
     # Called by the parser.
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() == b"retry-after":
-            self._retry_after = value.decode("latin-1")
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self._ends_with_close = self._headers.keys().isdisjoint((b"content-length", b"transfer-encoding"))
 
     def on_body(self, part: bytes) -> None:
         self._parts.append(part)
 
     def on_message_complete(self) -> None:
         status, content, self._parts = self._parser.get_status_code(), b"".join(self._parts), []
+        self._ends_with_close = False
         if self._reply is None or self._reply.done():  # nobody asked
             self.close()
         elif status >= 200:
-            self._reply.set_result(Reply(status, content, self._retry_after))
+            self._reply.set_result(Reply(status, content, self._headers.get(b"retry-after", b"").decode("latin-1")))
             if not self._parser.should_keep_alive():
                 self.close()
 
