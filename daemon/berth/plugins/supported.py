@@ -14,6 +14,7 @@ _ANNOTATIONS = {
     "scheduling.koordinator.sh/reservation-affinity": "a Reservation affinity",
     "gang.scheduling.koordinator.sh/network-topology-spec": "a network topology",
 }
+_QUOTA_LABEL = "quota.scheduling.koordinator.sh/name"
 _WAY_OUT = "which Berth does not support: remove it, or give the pod to a scheduler that does"
 
 
@@ -29,6 +30,8 @@ class SupportedFeatures(Plugin[Pod]):
         for key, feature in _ANNOTATIONS.items():
             if pod.annotations.get(key):
                 raise Invalid(f"the annotation {key} asks for {feature}, {_WAY_OUT}")
+        if pod.labels.get(_QUOTA_LABEL):
+            raise Invalid(f"the label {_QUOTA_LABEL} asks for an ElasticQuota, {_WAY_OUT}")
         return pod
 
     async def filter(self, want: Pod, nodes: Nodes) -> Verdict | None:
