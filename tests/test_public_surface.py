@@ -1,0 +1,123 @@
+"""Holds what docs/compatibility.md promises. Lines of public_surface.txt may be added, never changed or removed."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import msgspec
+import typer
+import yaml
+
+from berth import api, cli, testing
+from berth.config.schema import Configuration
+from berth.engine.cluster import Cluster
+from berth.engine.engine import Engine
+from berth.kube.outbox import Outbox
+from berth.plugins.registry import BUILT_IN, FEATURE_GATES
+from berth.web.health import health_app
+from berth.web.metrics import Metrics
+from berth.web.readings import Readings
+
+ROOT = Path(__file__).parents[1]
+PINNED = Path(__file__).with_name("public_surface.txt")
+#: Of the exported classes, the members that docs/extending.md names.
+MEMBERS = {
+    api.Allocator: "allocate",
+    api.Claim: "pod annotations labels on_undo",
+    api.Cluster: "api",
+    api.Device: "type minor labels healthy in_use capacity free switch position",
+    api.DeviceRequest: "needs shares_a_card scope partition joint same_switches",
+    api.Node: "name labels annotations allocatable",
+    api.NodeState: "node pods devices free",
+    api.Nodes: "free requested allocatable column node_column judge",
+    api.Offer: "fitting scores ranked only node",
+    api.Plugin: "Args pre_enqueue pre_filter filter score reserve permit pre_bind shortfall",
+    api.Pod: "uid namespace name labels annotations node_name",
+    api.Proposal: "annotations labels",
+    api.Reason: "text curable",
+    api.Share: "minor id resources template",
+    api.Shortfall: "gap text",
+    api.VendorAdapter: "objection annotations lock needs_lock",
+    api.Verdict: "__init__",
+}
+
+
+def python_names():
+    for module in (api, testing):
+        for name in module.__all__:
+            yield f"{module.__name__}.{name}{parameters(getattr(module, name))}"
+    for owner, names in MEMBERS.items():
+        fields = [each.name for each in dataclasses.fields(owner)] if dataclasses.is_dataclass(owner) else ()
+        for name in names.split():
+            yield f"{owner.__name__}.{name}{'' if name in fields else parameters(getattr(owner, name))}"
+
+
+def parameters(member):
+    return f"({', '.join(inspect.signature(member).parameters)})" if inspect.isfunction(member) else ""
+
+
+def flags():
+    group = typer.main.get_command(cli.app)
+    for name in cli.COMMANDS:
+        yield f"berth {name}"
+        for parameter in group.get_command(None, name).params:
+            yield from (f"berth {name} {flag}" for flag in parameter.opts + parameter.secondary_opts if flag[0] == "-")
+
+
+def fields(shape, path):
+    if isinstance(shape, msgspec.inspect.StructType):
+        for field in shape.fields:
+            yield f"{path}.{field.encode_name}"
+            yield from fields(field.type, f"{path}.{field.encode_name}")
+    elif isinstance(shape, msgspec.inspect.LiteralType):
+        yield from (f"{path} = {value}" for value in shape.values)
+    for inner in (*getattr(shape, "types", ()), getattr(shape, "item_type", None)):
+        if inner is not None:
+            yield from fields(inner, path)
+
+
+def settings():
+    yield from fields(msgspec.inspect.type_info(Configuration), "config")
+    yield from (f"gate {name}" for name in FEATURE_GATES)
+    for name, plugin in BUILT_IN.items():
+        yield f"plugin {name}"
+        yield from fields(msgspec.inspect.type_info(plugin.Args), f"plugin {name}")
+
+
+def served():
+    metrics = Metrics()
+    Readings(metrics, Engine(Cluster(), ()), Outbox(), {}, list)
+    for family in metrics.registry.collect():
+        if not family.name.startswith("process_"):
+            yield f"metric {family.name}{'_total' * (family.type == 'counter')}"
+    yield from {f"route {route.resource.canonical}" for route in health_app(None, None, None).router.routes()}
+
+
+def chart_values(values, path="value"):
+    for key, value in values.items():
+        yield f"{path} {key}"
+        if (
+            isinstance(value, dict)
+            and path.count(" ") < 2
+            and not key.lower().endswith(("context", "selector", "config"))
+        ):
+            yield from chart_values(value, f"{path} {key}")
+
+
+def surface():
+    values = yaml.safe_load((ROOT / "charts/berth/values.yaml").read_text())
+    return {*python_names(), *flags(), *settings(), *served(), *chart_values(values)}
+
+
+def test_nothing_public_has_gone():
+    assert not set(PINNED.read_text().splitlines()) - surface()
+
+
+def test_everything_public_is_pinned():
+    assert not surface() - set(PINNED.read_text().splitlines()), f"if they are to stay for ever, add them to {PINNED}"
+
+
+def test_the_manual_has_every_metric_route_and_flag():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    names = {line.split()[-1] for line in (*served(), *flags()) if "--no-" not in line}
+    assert not {name for name in names - {"--v", "--output", "--namespace", "--filename"} if name not in manual}
