@@ -81,6 +81,14 @@ def test_a_crowd_of_hopeless_retries_does_not_hold_up_a_new_pod():
     assert tried <= FAILED_RETRIES_A_TURN
 
 
+def test_after_a_restart_a_new_pod_does_not_wait_for_all_that_failed_before():
+    failed = Condition("PodScheduled", "False", "Unschedulable", "no room")
+    rig = Rig(*(pod(f"old-{n}", unscheduled=failed) for n in range(100)), pod("new"))
+    for _ in range(FAILED_RETRIES_A_TURN):
+        rig.fail(rig.pop(), "room")
+    assert rig.pop() == "new"
+
+
 names, cues = st.sampled_from("pq"), st.sampled_from(["room", "node", Signal("lock")])
 steps = st.one_of(
     st.tuples(st.sampled_from(["put", "edit", "remove", "retry"]), names),

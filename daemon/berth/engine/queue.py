@@ -52,6 +52,12 @@ class Entry:
     def untried(self) -> bool:
         return self.place is Place.ACTIVE and not self.began
 
+    @property
+    def has_failed(self) -> bool:
+        """Here, or under an earlier leader."""
+        shown = self.pod.unscheduled
+        return self.attempts > 0 or (shown is not None and shown.reason == "Unschedulable")
+
 
 class Queue:
     """By priority, then arrival.
@@ -127,7 +133,7 @@ class Queue:
         entry = self._entries.get(uid)
         if entry is None or entry.place is not Place.IN_FLIGHT:
             return
-        self._failed_retries += entry.attempts > 0
+        self._failed_retries += entry.has_failed
         delay = min(self.initial_backoff * 2 ** min(entry.attempts, 30), self.max_backoff)
         entry.attempts, entry.failure, entry.backoff_until = entry.attempts + 1, failure, self._clock() + delay
         missed = [cue for cue in failure.cues or () if self._cued.get(cue, 0) > entry.began]
@@ -178,7 +184,7 @@ class Queue:
         pod = entry.pod
         # A nominee goes before its equals: after a restart, its attempt is what finds the cards to hold for it.
         rank = (not first, -pod.spec.priority, not pod.nominated_node, pod.created, entry.arrival)
-        self._push(self._retries if entry.attempts else self._fresh, entry, *rank)
+        self._push(self._retries if entry.has_failed else self._fresh, entry, *rank)
 
     def _back_off(self, entry: Entry, cause: str) -> None:
         if entry.backoff_until <= self._clock():
