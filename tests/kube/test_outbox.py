@@ -7,7 +7,7 @@ import pytest
 from berth.engine.api import ApiError
 from berth.kube import backoff
 from berth.kube import outbox as outbox_module
-from berth.kube.outbox import Outbox, Rank
+from berth.kube.outbox import WORKERS, WORKERS_WHEN_BEHIND, Outbox, Rank
 from tests.support.eventually import consistently, eventually
 
 
@@ -61,6 +61,21 @@ async def test_only_conditions_are_written_while_binds_queue(outbox, monkeypatch
     monkeypatch.setattr(outbox_module, "YIELD_SECONDS", 0)
     outbox.make_way()
     await eventually(lambda: outbox.written, equals=["condition", "event"])
+
+
+@pytest.mark.parametrize(
+    ("rank", "writes", "in_flight"),
+    [(Rank.ROUTINE, 100, WORKERS), (Rank.ROUTINE, 1000, WORKERS_WHEN_BEHIND), (Rank.STATUS, 1000, WORKERS)],
+)
+async def test_only_a_pile_of_good_news_gets_more_workers(outbox, rank, writes, in_flight):
+    async def hang():
+        outbox.written.append(rank)
+        await asyncio.Event().wait()
+
+    for key in range(writes):
+        outbox.put(rank, key, hang)
+    await eventually(lambda: outbox.written)
+    await consistently(lambda: len(outbox.written), equals=in_flight, seconds=0.1)
 
 
 async def test_a_passing_failure_is_retried_and_a_lasting_one_counted(outbox):

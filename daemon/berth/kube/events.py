@@ -15,6 +15,7 @@ from berth.kube.client import Client
 from berth.kube.outbox import Outbox, Rank
 from berth.kube.times import micro_time
 from berth.model.pod import Pod
+from berth.model.values import Wire
 
 NOTE_BYTES, FIELD_BYTES, NAME_CHARACTERS = 1024, 128, 253
 REFRESH_SECONDS, QUIET_SECONDS, SWEEP_SECONDS = 1800, 360, 60
@@ -32,12 +33,23 @@ PREEMPTED = Occasion("Normal", "Preempted", "Preempting")
 FAILED_SCHEDULING = Occasion("Warning", "FailedScheduling", "Scheduling")
 
 
+class _Reference(Wire):
+    """All that an Event keeps of a pod, since many thousands may wait."""
+
+    namespace: str
+    name: str
+    uid: str
+    api_version: str = "v1"
+    kind: str = "Pod"
+
+
 @dataclass(slots=True, eq=False)
 class _Event:
     occasion: Occasion
-    pod: Pod
+    pod: _Reference
     note: str
-    related: Pod | None
+    related: _Reference | None
+    controller: str
     name: str
     first: float
     last: float
@@ -96,7 +108,8 @@ class Events:
     def _new(self, occasion: Occasion, pod: Pod, note: str, related: Pod | None = None) -> _Event:
         suffix, now = f".{next(self._serials):x}", time.time()
         name = pod.name[: NAME_CHARACTERS - len(suffix)].rstrip("-.") + suffix
-        return _Event(occasion, pod, note, related, name, now, now)
+        by, controller = _reference(related) if related else None, (related or pod).spec.scheduler_name
+        return _Event(occasion, _reference(pod), note, by, controller, name, now, now)
 
     def _rewrite(self, event: _Event) -> None:
         self._outbox.put(Rank.REPEAT, (FAILED_SCHEDULING, event.pod.uid), partial(self._write, event))
@@ -128,15 +141,15 @@ class Events:
             "reason": event.occasion.reason,
             "action": event.occasion.action,
             "note": _cut(event.note, NOTE_BYTES),
-            "regarding": _reference(event.pod),
-            "related": event.related and _reference(event.related),
-            "reportingController": (event.related or event.pod).spec.scheduler_name,
+            "regarding": event.pod,
+            "related": event.related,
+            "reportingController": event.controller,
             "reportingInstance": self._instance,
         }
 
 
-def _reference(pod: Pod) -> Json:
-    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+def _reference(pod: Pod) -> _Reference:
+    return _Reference(pod.namespace, pod.name, pod.uid)
 
 
 def _cut(text: str, size: int) -> str:

@@ -17,7 +17,8 @@ log = structlog.get_logger()
 
 Write = Callable[[], Awaitable[object]]
 
-WORKERS = 8
+#: Writes in flight. With few, the lane loses out on a busy server, so good news that has piled up gets more.
+WORKERS, WORKERS_WHEN_BEHIND, BEHIND = 8, 48, 500
 EVENTS_KEPT = 50_000
 TRIES = 12
 REPEATS_A_SECOND = 20
@@ -76,7 +77,8 @@ class Outbox:
         async with asyncio.TaskGroup() as workers:
             while True:
                 self._arrived.clear()
-                while self._writing < WORKERS and (job := self._next(self._writing)):
+                allowed = WORKERS_WHEN_BEHIND if len(self._lanes[Rank.ROUTINE]) > BEHIND else WORKERS
+                while self._writing < allowed and (job := self._next(self._writing)):
                     self._writing += 1
                     workers.create_task(self._work(*job))
                 if len(self):
